@@ -1,0 +1,44 @@
+"""The few places where NumPy arrays and torch tensors differ. Never imports torch itself."""
+
+import sys
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or a torch tensor; inside a Numba kernel, also one element of either."""
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def namespace(array: Array) -> ModuleType:
+    """The module, numpy or torch, whose functions take `array`."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def to_numpy(array: Array) -> Array:
+    return array.numpy(force=True) if is_tensor(array) else array
+
+
+def like(array: Array, model: object) -> Array:
+    """`array` as a tensor on the device of `model` if that is a tensor, else as NumPy."""
+    if not is_tensor(model):
+        return to_numpy(array)
+    tensor: Array = model
+    if isinstance(array, np.ndarray):
+        array = sys.modules["torch"].from_numpy(array)
+    return array if tensor.is_cpu and array.is_cpu else array.to(tensor.device)
+
+
+def split(array: Array, sizes: list[int]) -> list[Array]:
+    """Consecutive views along the first axis, which `sizes` must add up to."""
+    if not isinstance(array, np.ndarray):
+        return list(array.split_with_sizes(sizes))
+    parts, start = [], 0
+    for size in sizes:  # np.split takes ten times as long
+        parts.append(array[start : (start := start + size)])
+    return parts

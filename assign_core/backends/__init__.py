@@ -1,0 +1,1 @@
+"""Backends walk over levels, anchors and labels; the rules make the decisions."""

@@ -1,0 +1,182 @@
+"""Head: all that assignment needs to know of a detector, apart from the size of its input."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from assign_core.checks import MAX_ANCHORS, MAX_INDEX, MAX_LEVELS, count, number
+from assign_core.collisions import POLICIES, Collisions
+from assign_core.errors import InvalidInput
+from assign_core.rules import CenterCell, Rule, SizeRatio
+
+Sizes: TypeAlias = Sequence[Sequence[float]]
+"""(width, height) pairs in input pixels."""
+
+# Within this range no product of sizes overflows or vanishes in float32.
+MIN_PIXELS, MAX_PIXELS = 1e-6, 1e9
+
+
+@dataclass(frozen=True)
+class Head:
+    """A detector's levels and its rule. Frozen, hashable, and checked when built.
+
+    anchors: for each level, (width, height) pairs in input pixels; None under `CenterCell`.
+    strides: for each level, input pixels a cell.
+    num_classes: if set, a class at or past it is an error.
+    collisions: who gets a slot that several labels claim; "keep" leaves all their rows.
+    rescue: treat a label that fits no anchor as fitting its best one.
+    table, masks: set by `from_table` when the levels do not simply partition the anchors.
+    """
+
+    anchors: Sequence[Sizes] | None
+    strides: Sequence[float]
+    rule: Rule = dataclasses.field(default_factory=SizeRatio)
+    num_classes: int | None = None
+    collisions: Collisions = "keep"
+    rescue: bool = False
+    table: Sizes | None = dataclasses.field(default=None, kw_only=True)
+    masks: Sequence[Sequence[int]] | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rule, Rule):
+            raise InvalidInput(f"rule is {self.rule!r}; it must be a rule such as SizeRatio()")
+        if self.collisions not in POLICIES:
+            raise InvalidInput(f"collisions is {self.collisions!r}; it must be one of {POLICIES}")
+        if self.rescue not in (True, False):
+            raise InvalidInput(f"rescue is {self.rescue!r}; it must be True or False")
+        self._set(rescue=bool(self.rescue), strides=_strides(self.strides))
+        if self.num_classes is not None:
+            self._set(num_classes=count("num_classes", self.num_classes, MAX_INDEX + 1))
+        if isinstance(self.rule, CenterCell) != (self.anchors is None):
+            wanted = "anchors" if self.anchors is None else "anchors=None"
+            raise InvalidInput(f"a head with the rule {type(self.rule).__name__} needs {wanted}")
+        if self.anchors is not None:
+            self._set(anchors=_anchors(self.anchors, len(self.strides)))
+        if self.table is not None or self.masks is not None:
+            self._check_table()
+
+    def _check_table(self) -> None:
+        table, masks = _table(self.table, self.masks)
+        if self.anchors != tuple(tuple(table[k] for k in mask) for mask in masks):
+            raise InvalidInput("anchors differ from the table's; use Head.from_table")
+        plain = list(chain(*masks)) == list(range(len(table)))
+        self._set(table=None if plain else table, masks=None if plain else masks)
+
+    def _set(self, **values: object) -> None:
+        vars(self).update(values)
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> "Head":
+        """A well-known model's head, such as "yolov5"; keywords replace its fields."""
+        from assign_core.presets import PRESETS
+
+        if name not in PRESETS:
+            raise InvalidInput(f"no preset is named {name!r:.80}; there are {', '.join(PRESETS)}")
+        return PRESETS[name].replace(**changes) if changes else PRESETS[name]
+
+    @classmethod
+    def from_table(
+        cls,
+        anchors: Sizes,
+        masks: Sequence[Sequence[int]],
+        strides: Sequence[float],
+        *args: Any,
+        **fields: Any,
+    ) -> "Head":
+        """Darknet's form: one table of anchors, and for each level the indices that it owns.
+
+        Masks may share an anchor or skip one. The other arguments are the constructor's.
+        """
+        table, masks = _table(anchors, masks)
+        levels = [[table[k] for k in mask] for mask in masks]
+        return cls(levels, strides, *args, table=table, masks=masks, **fields)
+
+    def replace(self, **changes: Any) -> "Head":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def anchor_counts(self) -> tuple[int, ...]:
+        """A on each level. A head without anchors has one slot a cell."""
+        return (1,) * len(self.strides) if self.anchors is None else tuple(map(len, self.anchors))
+
+    def as_table(self) -> tuple[Sizes, Sequence[Sequence[int]]]:
+        """The arguments `anchors` and `masks` of `from_table`.
+
+        A head without anchors gets one of a cell's size on each level.
+        """
+        if self.table is not None and self.masks is not None:
+            return self.table, self.masks
+        levels = self.anchors or [[(stride, stride)] for stride in self.strides]
+        table = tuple(chain(*levels))
+        indices = iter(range(len(table)))
+        return table, tuple(tuple(islice(indices, len(level))) for level in levels)
+
+    def grids(self, image_size: Sequence[int]) -> tuple[tuple[int, int], ...]:
+        """Each level's (height, width) for an input of (height, width), rounded up."""
+        height, width = image_size
+        return tuple((int(-(-height // s)), int(-(-width // s))) for s in self.strides)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # Every call hashes its head. Numbers alone, so that it holds in another process too.
+        return hash((self.anchors or (), self.strides))
+
+
+def _items(name: str, values: Any, most: int) -> list[Any]:
+    try:
+        size = len(values)
+    except TypeError:
+        raise InvalidInput(f"{name} is {values!r}; it must be a list") from None
+    count(f"the number of {name}", size, most)
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def _pixels(name: str, value: Any) -> float:
+    """Rounded to float32, as the originals hold it."""
+    if number(name, value, -np.inf, np.inf) <= 0:
+        raise InvalidInput(f"{name} is {value}; it must be positive")
+    rounded = float(np.float32(number(name, value, MIN_PIXELS, MAX_PIXELS)))
+    return int(rounded) if rounded.is_integer() else rounded
+
+
+def _strides(strides: Any) -> tuple[float, ...]:
+    strides = _items("levels in strides", strides, MAX_LEVELS)
+    return tuple(_pixels(f"strides[{i}]", stride) for i, stride in enumerate(strides))
+
+
+def _sizes(name: str, sizes: Any, most: int) -> Sizes:
+    pairs = []
+    for i, size in enumerate(_items(f"anchors in {name}", sizes, most)):
+        if np.ndim(size) != 1 or len(size) != 2:
+            raise InvalidInput(f"{name}[{i}] is {size!r}; an anchor is a (width, height) pair")
+        pairs.append(tuple(_pixels(f"a side of {name}[{i}]", side) for side in size))
+    return tuple(pairs)
+
+
+def _anchors(anchors: Any, level_count: int) -> Sequence[Sizes]:
+    levels = _items("levels in anchors", anchors, MAX_LEVELS)
+    if len(levels) != level_count:
+        raise InvalidInput(f"anchors has {len(levels)} levels, but strides has {level_count}")
+    return tuple(_sizes(f"anchors[{i}]", level, MAX_ANCHORS) for i, level in enumerate(levels))
+
+
+def _table(anchors: Any, masks: Any) -> tuple[Sizes, Sequence[Sequence[int]]]:
+    table = _sizes("table", anchors, MAX_LEVELS * MAX_ANCHORS)
+    checked = []
+    for i, level in enumerate(_items("levels in masks", masks, MAX_LEVELS)):
+        mask = _items(f"anchors in masks[{i}]", level, MAX_ANCHORS)
+        if any(k not in range(len(table)) for k in mask) or len(set(mask)) < len(mask):
+            raise InvalidInput(
+                f"masks[{i}] is {mask}; it must list different anchors from 0 to {len(table) - 1}"
+            )
+        checked.append(tuple(map(int, mask)))
+    return table, tuple(checked)

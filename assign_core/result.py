@@ -1,0 +1,205 @@
+"""Assignment: the positives of one batch, held in a single buffer."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assign_core.arrays import Array, like, namespace, split, to_numpy
+from assign_core.errors import InvalidInput, needs
+from assign_core.head import Head
+from assign_core.layout import Layout
+
+INDEX_COLUMNS = ("b", "a", "gj", "gi", "tcls", "src")
+SLOT_COLUMNS = INDEX_COLUMNS[:4]
+
+
+class Level(NamedTuple):
+    """The positives of one level. Indices are (M,) int64; boxes are float32, in grid units."""
+
+    b: Array  # image
+    a: Array  # anchor within the level
+    gj: Array  # cell row
+    gi: Array  # cell column
+    tcls: Array  # class
+    src: Array  # row of targets
+    tbox: Array  # (M, 4): gx - gi, gy - gj, gw, gh
+    anch: Array  # (M, 2): the anchor's width and height
+
+    def __repr__(self) -> str:
+        return f"Level({len(self.b)} positives)"
+
+
+class Slots(NamedTuple):
+    """Places in one level's predictions, which this tuple can index: (I,) int64 each."""
+
+    b: Array
+    a: Array
+    gj: Array
+    gi: Array
+
+
+class Counts(NamedTuple):
+    """The sizes of a result, known on the host wherever its buffer is."""
+
+    positives: list[int]  # by level
+    ignored: list[int]  # by level
+    unmatched: int
+    labels: int
+
+    @property
+    def words(self) -> int:
+        return 9 * sum(self.positives) + 4 * sum(self.ignored) + self.unmatched + self.labels
+
+
+class Regions(NamedTuple):
+    """The parts of a result's buffer, in order. Within a column, level follows level."""
+
+    indices: Array  # (6, M) int64: INDEX_COLUMNS
+    tbox: Array  # (M, 4) float32
+    anch: Array  # (M, 2) float32
+    unmatched: Array  # int64
+    images: Array  # (N,) int64: the image of every label
+    ignored: Array  # (4, I) int64: SLOT_COLUMNS
+
+
+def regions(buffer: Array, counts: Counts) -> Regions:
+    """Views of a buffer of `counts.words` int64 words."""
+    m, i = sum(counts.positives), sum(counts.ignored)
+    sizes = [6 * m, 2 * m, m, counts.unmatched, counts.labels, 4 * i]
+    indices, tbox, anch, unmatched, images, ignored = split(buffer, sizes)
+    float32 = namespace(buffer).float32
+    return Regions(
+        indices.reshape(6, m),
+        tbox.view(float32).reshape(m, 4),
+        anch.view(float32).reshape(m, 2),
+        unmatched,
+        images,
+        ignored.reshape(4, i),
+    )
+
+
+class Assignment:
+    """Which slots must predict which labels: NumPy arrays or torch tensors, as the targets were.
+
+    All arrays are writable views of one buffer, so a result pickles, pins and moves in one piece.
+    """
+
+    __slots__ = ("_levels", "buffer", "counts", "layout")
+
+    def __init__(self, layout: Layout, counts: Counts, buffer: Array = None) -> None:
+        """For backends, which then fill `regions`. Without a buffer, allocates one."""
+        self.layout = layout
+        self.counts = counts
+        self.buffer: Array = np.empty(counts.words, np.int64) if buffer is None else buffer
+        self._levels: tuple[Level, ...] | None = None
+
+    @property
+    def head(self) -> Head:
+        return self.layout.head
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        return self.layout.shapes
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        return self.layout.image_size
+
+    @property
+    def batch_size(self) -> int:
+        """As given to `assign`; else the highest image that has a label, plus one."""
+        if self.layout.batch_size is not None:
+            return self.layout.batch_size
+        return int(self.regions.images.max()) + 1 if self.counts.labels else 0
+
+    @property
+    def regions(self) -> Regions:
+        return regions(self.buffer, self.counts)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        if self._levels is None:
+            self._levels = tuple(map(Level, *self._by_level(len(INDEX_COLUMNS))))
+        return self._levels
+
+    @property
+    def unmatched(self) -> Array:
+        """The rows of targets that got no positive on any level, ascending."""
+        return self.regions.unmatched
+
+    @property
+    def ignored(self) -> tuple[Slots, ...]:
+        """For each level, the slots that are neither positive nor background."""
+        columns = (split(column, self.counts.ignored) for column in self.regions.ignored)
+        return tuple(map(Slots, *columns))
+
+    def as_yolov5(self) -> tuple[list[Array], list[Array], list[tuple[Array, ...]], list[Array]]:
+        """(tcls, tbox, indices, anch), exactly as YOLOv5's `build_targets` returns them."""
+        b, a, gj, gi, tcls, tbox, anch = self._by_level(5)
+        return tcls, tbox, list(zip(b, a, gj, gi, strict=True)), anch
+
+    def _by_level(self, index_columns: int) -> list[list[Array]]:
+        """The first index columns, tbox and anch, each as a list of views by level."""
+        # Making views is most of a small torch call, so this makes as few as it can.
+        sizes = self.counts.positives
+        m, n = sum(sizes), len(sizes)
+        rest = self.buffer.shape[0] - 9 * m
+        parts = split(self.buffer, [*sizes * index_columns, (6 - index_columns) * m, 3 * m, rest])
+        floats = parts[-2].view(namespace(self.buffer).float32)
+        tbox, anch = split(floats, [4 * m, 2 * m])
+        columns = [parts[i * n : i * n + n] for i in range(index_columns)]
+        return [*columns, split(tbox.reshape(m, 4), sizes), split(anch.reshape(m, 2), sizes)]
+
+    def masks(self, batch_size: int | None = None) -> tuple[list[Array], list[Array]]:
+        """The object masks and the no-object masks: for each level, (B, A, H, W) bool.
+
+        An ignored slot is in neither. Pass `batch_size` here or to `assign` if the last images
+        may have no labels.
+        """
+        images = self.batch_size if batch_size is None else batch_size
+        if self.counts.labels and int(self.regions.images.max()) >= images:
+            raise InvalidInput(f"batch_size is {images}, but there are labels on later images")
+        objects, backgrounds = [], []
+        for level, ignored, anchors, grid in zip(
+            self.levels, self.ignored, self.head.anchor_counts, self.shapes, strict=True
+        ):
+            shape = (images, anchors, *grid)
+            if isinstance(self.buffer, np.ndarray):
+                positive = np.zeros(shape, bool)
+            else:
+                positive = self.buffer.new_zeros(shape, dtype=bool)
+            positive[level[:4]] = True
+            background = ~positive
+            background[tuple(ignored)] = False
+            objects.append(positive)
+            backgrounds.append(background)
+        return objects, backgrounds
+
+    def to(self, device: Any, non_blocking: bool = False) -> "Assignment":
+        """As torch tensors on `device`, in one copy."""
+        with needs("Assignment.to", "torch"):
+            import torch
+        moved = torch.as_tensor(self.buffer).to(device=device, non_blocking=non_blocking)
+        return Assignment(self.layout, self.counts, moved)
+
+    def pin_memory(self) -> "Assignment":
+        """In page-locked memory. A DataLoader with `pin_memory=True` calls this."""
+        return Assignment(self.layout, self.counts, self.to("cpu").buffer.pin_memory())
+
+    def numpy(self) -> "Assignment":
+        return Assignment(self.layout, self.counts, to_numpy(self.buffer))
+
+    def like(self, targets: object) -> "Assignment":
+        """As tensors on the device of `targets` if that is a tensor, else as NumPy arrays."""
+        buffer = like(self.buffer, targets)
+        return self if buffer is self.buffer else Assignment(self.layout, self.counts, buffer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Assignment, (self.layout, self.counts, self.buffer)
+
+    def __repr__(self) -> str:
+        counts = self.counts
+        return (
+            f"Assignment(labels={counts.labels}, positives={counts.positives}, "
+            f"unmatched={counts.unmatched}, shapes={self.shapes})"
+        )

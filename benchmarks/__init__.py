@@ -1,0 +1,1 @@
+"""Benchmarks against the original implementations. Run them with `make bench`."""
