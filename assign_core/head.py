@@ -1,24 +1,34 @@
 """Head: all that assignment needs to know of a detector, apart from the size of its input."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from assign_core.box_forms import BoxForm, DarknetBoxes, YoloV1Boxes, YoloV5Boxes
 from assign_core.checks import MAX_ANCHORS, MAX_INDEX, MAX_LEVELS, count, number
 from assign_core.collisions import POLICIES, Collisions
-from assign_core.errors import InvalidInput
-from assign_core.rules import CenterCell, Rule, SizeRatio
+from assign_core.errors import InvalidInput, needs
+from assign_core.rules import CenterCell, Rule, ShapeIoU, SizeRatio
 
 Sizes: TypeAlias = Sequence[Sequence[float]]
 """(width, height) pairs in input pixels."""
 
 # Within this range no product of sizes overflows or vanishes in float32.
 MIN_PIXELS, MAX_PIXELS = 1e-6, 1e9
+
+USUAL_FORMS: dict[type, BoxForm] = {
+    CenterCell: YoloV1Boxes(),
+    ShapeIoU: DarknetBoxes(),
+    SizeRatio: YoloV5Boxes(),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Head:
     collisions: who gets a slot that several labels claim; "keep" leaves all their rows.
     rescue: treat a label that fits no anchor as fitting its best one.
     table, masks: set by `from_table` when the levels do not simply partition the anchors.
+    box_form: for `encode` and `decode`; None is the rule's usual one. It never changes the rows.
     """
 
     anchors: Sequence[Sizes] | None
@@ -41,6 +52,7 @@ class Head:
     rescue: bool = False
     table: Sizes | None = dataclasses.field(default=None, kw_only=True)
     masks: Sequence[Sequence[int]] | None = dataclasses.field(default=None, kw_only=True)
+    box_form: BoxForm | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.rule, Rule):
@@ -49,7 +61,7 @@ class Head:
             raise InvalidInput(f"collisions is {self.collisions!r}; it must be one of {POLICIES}")
         if self.rescue not in (True, False):
             raise InvalidInput(f"rescue is {self.rescue!r}; it must be True or False")
-        self._set(rescue=bool(self.rescue), strides=_strides(self.strides))
+        self._set(rescue=bool(self.rescue), strides=checked_strides(self.strides))
         if self.num_classes is not None:
             self._set(num_classes=count("num_classes", self.num_classes, MAX_INDEX + 1))
         if isinstance(self.rule, CenterCell) != (self.anchors is None):
@@ -59,6 +71,20 @@ class Head:
             self._set(anchors=_anchors(self.anchors, len(self.strides)))
         if self.table is not None or self.masks is not None:
             self._check_table()
+        if self.box_form is not None:
+            self._check_box_form()
+
+    def _check_box_form(self) -> None:
+        form = self.box_form
+        if not isinstance(form, BoxForm):
+            raise InvalidInput(f"box_form is {form!r}; it must be a form such as DarknetBoxes()")
+        scales = getattr(form, "scale_x_y", None)
+        if isinstance(scales, tuple) and len(scales) != len(self.strides):
+            raise InvalidInput(
+                f"scale_x_y has {len(scales)} levels, but strides has {len(self.strides)}"
+            )
+        if form == USUAL_FORMS[type(self.rule)]:
+            self._set(box_form=None)
 
     def _check_table(self) -> None:
         table, masks = _table(self.table, self.masks)
@@ -96,6 +122,39 @@ class Head:
         levels = [[table[k] for k in mask] for mask in masks]
         return cls(levels, strides, *args, table=table, masks=masks, **fields)
 
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        hyp: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        strides: Sequence[float] | None = None,
+    ) -> "Head":
+        """The head of a YOLOv5 or YOLOv7 model yaml or a darknet .cfg, finest level first.
+
+        hyp: a hyperparameter yaml or mapping, for `anchor_t`.
+        strides: instead of those derived from the layers.
+        """
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".yaml", ".yml", ".cfg"):
+            raise InvalidInput(
+                f"{path}: a model config ends in .yaml, .yml or .cfg; for a checkpoint, load the "
+                "model and use Head.from_model"
+            )
+        if suffix == ".cfg" and hyp is not None:
+            raise InvalidInput("hyp belongs with a model yaml; a darknet .cfg has its own settings")
+        with needs("Head.from_file"):
+            from assign_core.formats import darknet_cfg, model_yaml
+        if suffix == ".cfg":
+            return darknet_cfg.read(path, strides)
+        return model_yaml.read(path, hyp, strides)
+
+    @classmethod
+    def from_model(cls, model: Any) -> "Head":
+        """The head of a live YOLOv5 or YOLOv7 model as it is now, levels in the model's order."""
+        with needs("Head.from_model"):
+            from assign_core.formats import live_model
+        return live_model.read(model)
+
     def replace(self, **changes: Any) -> "Head":
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
@@ -120,7 +179,9 @@ class Head:
     def grids(self, image_size: Sequence[int]) -> tuple[tuple[int, int], ...]:
         """Each level's (height, width) for an input of (height, width), rounded up."""
         height, width = image_size
-        return tuple((int(-(-height // s)), int(-(-width // s))) for s in self.strides)
+        # A stride such as 416 / 7 was rounded, which must not add a cell.
+        strides = [s if isinstance(s, int) else s * (1 + 2**-23) for s in self.strides]
+        return tuple((math.ceil(height / s), math.ceil(width / s)) for s in strides)
 
     def __hash__(self) -> int:
         return self._hash
@@ -148,7 +209,7 @@ def _pixels(name: str, value: Any) -> float:
     return int(rounded) if rounded.is_integer() else rounded
 
 
-def _strides(strides: Any) -> tuple[float, ...]:
+def checked_strides(strides: Any) -> tuple[float, ...]:
     strides = _items("levels in strides", strides, MAX_LEVELS)
     return tuple(_pixels(f"strides[{i}]", stride) for i, stride in enumerate(strides))
 

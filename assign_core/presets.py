@@ -1,5 +1,6 @@
 """The heads of well-known models, with their originals' settings. Levels run finest first."""
 
+from assign_core.box_forms import DarknetBoxes
 from assign_core.head import Head
 from assign_core.rules import CenterCell, ShapeIoU
 
@@ -46,9 +47,11 @@ PRESETS: dict[str, Head] = {
     "yolov2-voc": _yolov2(_V2_VOC_CELLS),
     "yolov3": Head(_V3, (8, 16, 32), ShapeIoU(), collisions="last"),
     "yolov3-tiny": Head([_TINY[:3], _TINY[3:]], (16, 32), ShapeIoU(), collisions="last"),
-    "yolov4": Head(_V4, (8, 16, 32), ShapeIoU(0.213)),
-    "yolov4-tiny": Head.from_table(_TINY, [(1, 2, 3), (3, 4, 5)], (16, 32), ShapeIoU()),
-    "yolov4-csp": Head(_V4, (8, 16, 32), ShapeIoU(0.2)),
+    "yolov4": Head(_V4, (8, 16, 32), ShapeIoU(0.213), box_form=DarknetBoxes((1.2, 1.1, 1.05))),
+    "yolov4-tiny": Head.from_table(
+        _TINY, [(1, 2, 3), (3, 4, 5)], (16, 32), ShapeIoU(), box_form=DarknetBoxes(1.05)
+    ),
+    "yolov4-csp": Head(_V4, (8, 16, 32), ShapeIoU(0.2), box_form=DarknetBoxes(2, new_coords=True)),
     "yolov5": Head(_V3, (8, 16, 32)),
     "yolov5-p6": Head(_P6, (8, 16, 32, 64)),
     "yolov7": Head(_V4, (8, 16, 32)),
