@@ -11,6 +11,8 @@ Array: TypeAlias = Any
 
 
 def is_tensor(value: object) -> bool:
+    if type(value) is np.ndarray:  # torch's own check is slow to say no
+        return False
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 

@@ -108,8 +108,8 @@ def has_area(w: Array, h: Array) -> Array:
 def host_targets(targets: Any) -> Array:
     """`targets` as a C-contiguous (N, 6) float32 NumPy array, which may be the caller's own."""
     if is_tensor(targets):
-        half = targets.is_floating_point() and targets.element_size() < 4
-        targets = to_numpy(targets.float() if half else targets)  # NumPy has no bfloat16
+        half = targets.element_size() < 4 and targets.is_floating_point()
+        targets = (targets.float() if half else targets).numpy(force=True)  # NumPy lacks bfloat16
     try:
         given = np.asarray(targets)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -62,19 +62,30 @@ class Regions(NamedTuple):
     ignored: Array  # (4, I) int64: SLOT_COLUMNS
 
 
+def cut(buffer: Array, m: int, unmatched: int, labels: int) -> tuple[Array, ...]:
+    """The words of each region, for `m` positives. Kernels call this too."""
+    images = 9 * m + unmatched
+    return (
+        buffer[: 6 * m],
+        buffer[6 * m : 8 * m],
+        buffer[8 * m : 9 * m],
+        buffer[9 * m : images],
+        buffer[images : images + labels],
+        buffer[images + labels :],
+    )
+
+
 def regions(buffer: Array, counts: Counts) -> Regions:
     """Views of a buffer of `counts.words` int64 words."""
-    m, i = sum(counts.positives), sum(counts.ignored)
-    sizes = [6 * m, 2 * m, m, counts.unmatched, counts.labels, 4 * i]
-    indices, tbox, anch, unmatched, images, ignored = split(buffer, sizes)
-    float32 = namespace(buffer).float32
+    m, float32 = sum(counts.positives), namespace(buffer).float32
+    indices, tbox, anch, unmatched, images, ignored = cut(buffer, m, *counts[2:])
     return Regions(
         indices.reshape(6, m),
         tbox.view(float32).reshape(m, 4),
         anch.view(float32).reshape(m, 2),
         unmatched,
         images,
-        ignored.reshape(4, i),
+        ignored.reshape(4, sum(counts.ignored)),
     )
 
 
@@ -119,7 +130,9 @@ class Assignment:
     @property
     def levels(self) -> tuple[Level, ...]:
         if self._levels is None:
-            self._levels = tuple(map(Level, *self._by_level(len(INDEX_COLUMNS))))
+            indices, tbox, anch, *_ = self.regions
+            columns = (split(column, self.counts.positives) for column in (*indices, tbox, anch))
+            self._levels = tuple(map(Level, *columns))
         return self._levels
 
     @property
@@ -135,20 +148,13 @@ class Assignment:
 
     def as_yolov5(self) -> tuple[list[Array], list[Array], list[tuple[Array, ...]], list[Array]]:
         """(tcls, tbox, indices, anch), exactly as YOLOv5's `build_targets` returns them."""
-        b, a, gj, gi, tcls, tbox, anch = self._by_level(5)
-        return tcls, tbox, list(zip(b, a, gj, gi, strict=True)), anch
-
-    def _by_level(self, index_columns: int) -> list[list[Array]]:
-        """The first index columns, tbox and anch, each as a list of views by level."""
-        # Making views is most of a small torch call, so this makes as few as it can.
-        sizes = self.counts.positives
-        m, n = sum(sizes), len(sizes)
-        rest = self.buffer.shape[0] - 9 * m
-        parts = split(self.buffer, [*sizes * index_columns, (6 - index_columns) * m, 3 * m, rest])
-        floats = parts[-2].view(namespace(self.buffer).float32)
-        tbox, anch = split(floats, [4 * m, 2 * m])
-        columns = [parts[i * n : i * n + n] for i in range(index_columns)]
-        return [*columns, split(tbox.reshape(m, 4), sizes), split(anch.reshape(m, 2), sizes)]
+        # Making views is most of a small call, so this skips `regions` and makes as few as it can.
+        buffer, sizes = self.buffer, self.counts.positives
+        m, n, float32 = sum(sizes), len(sizes), namespace(buffer).float32
+        parts = split(buffer, [*sizes * 5, m, 2 * m, m, buffer.shape[0] - 9 * m])
+        tbox = split(parts[-3].view(float32).reshape(m, 4), sizes)
+        anch = split(parts[-2].view(float32).reshape(m, 2), sizes)
+        return parts[4 * n : 5 * n], tbox, [tuple(parts[i : 4 * n : n]) for i in range(n)], anch
 
     def masks(self, batch_size: int | None = None) -> tuple[list[Array], list[Array]]:
         """The object masks and the no-object masks: for each level, (B, A, H, W) bool.

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba's cache notices changes to a kernel's own file, but not to the rules that it calls.
 _CORE = Path(__file__).parents[1]
-_PATTERNS = ("checks.py", "collisions.py", "rules/*.py", "backends/*.py")
+_PATTERNS = ("checks.py", "collisions.py", "result.py", "rules/*.py", "backends/*.py")
 _SOURCES = sorted(path for pattern in _PATTERNS for path in _CORE.glob(pattern))
 _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 

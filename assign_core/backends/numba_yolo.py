@@ -11,16 +11,17 @@ import numpy as np
 from numpy import uint64
 
 from assign_core.arrays import Array
+from assign_core.backends import scalars
 from assign_core.backends import tables as t
 from assign_core.backends.jit import all_valid, array, helper, kernel, popcount
 from assign_core.checks import Limits, has_area, host_targets, refuse_targets
 from assign_core.collisions import KEEP, precedence
 from assign_core.layout import Layout
-from assign_core.result import Assignment, Counts
+from assign_core.result import Assignment, Counts, cut
 from assign_core.rules.yolo import STEPS, YOLO_RULES, cell, neighbours
 
 _match_ratio, _match_iou, _match_centre = (helper(rule.match) for rule in YOLO_RULES)
-for _function in (neighbours, cell, precedence):
+for _function in (neighbours, cell, precedence, cut):
     helper(_function)
 
 _ONE = np.float32(1)
@@ -39,7 +40,7 @@ def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
         refuse_targets(labels, layout.batch_size, layout.head.num_classes)
     limits.check_rows(sum(positives))
     result = Assignment(layout, Counts(positives, [0] * len(positives), unmatched, len(labels)))
-    _fill(labels, *tables, claims, *result.regions[:5])
+    _fill(labels, *tables, claims, tally, result.buffer)
     return result
 
 
@@ -49,10 +50,10 @@ def _match(settings: Any, anchor: Any, w: float, h: float) -> Any:
     w, h = w * anchor[t.SCALE_W], h * anchor[t.SCALE_H]
     aw, ah, limit = anchor[t.MATCH_W], anchor[t.MATCH_H], settings[t.THRESHOLD]
     if settings[t.RULE] == 0:
-        return _match_ratio(np, w, h, aw, ah, limit)
+        return _match_ratio(scalars, w, h, aw, ah, limit)
     if settings[t.RULE] == 1:
-        return _match_iou(np, w, h, aw, ah, limit)
-    return _match_centre(np, w, h, aw, ah, limit)
+        return _match_iou(scalars, w, h, aw, ah, limit)
+    return _match_centre(scalars, w, h, aw, ah, limit)
 
 
 @helper
@@ -112,8 +113,8 @@ def _groups(cx: Array, cy: Array, grids: Array, reach: float) -> Array:
     for level in range(len(grids)):
         gw, gh = grids[level, 0], grids[level, 1]
         for i in range(len(cx)):
-            left, right = neighbours(np, cx[i] * gw, gw, reach)
-            up, down = neighbours(np, cy[i] * gh, gh, reach)
+            left, right = neighbours(scalars, cx[i] * gw, gw, reach)
+            up, down = neighbours(scalars, cy[i] * gh, gh, reach)
             groups[level, i] = 1 | left << 1 | up << 2 | right << 3 | down << 4
     return groups
 
@@ -169,8 +170,8 @@ def _settle(
         anchor = _eight(anchors[a])
         for _ in range(sizes[run]):
             i = src[row]
-            gi = cell(np, targets[i, 2] * gw, dx, gw - _ONE)
-            gj = cell(np, targets[i, 3] * gh, dy, gh - _ONE)
+            gi = cell(scalars, targets[i, 2] * gw, dx, gw - _ONE)
+            gj = cell(scalars, targets[i, 3] * gh, dy, gh - _ONE)
             slots[row] = slot = uint64(int(targets[i, 0]) << 34 | a << 28 | int(gj) << 14 | int(gi))
             place = (slot * _GOLDEN) >> uint64(64 - bits)
             while holders[place] and slots[holders[place] - uint64(1)] != slot:
@@ -263,13 +264,22 @@ def _claim(
     return claims
 
 
-@kernel(
-    *_INPUTS,
-    array("uint32", 1),
-    array("int64", 2),
-    *[array("float32", 2)] * 2,
-    *[array("int64", 1)] * 2,
-)
+@helper
+def _place(centres: Array, cells: float, shift: float, index: Array, offset: Array) -> None:
+    """Along one axis: each label's cell, and its centre measured from that cell."""
+    for i in range(len(centres)):
+        position = centres[i] * cells
+        at = cell(scalars, position, shift, cells - _ONE)
+        index[i], offset[i] = np.int32(at), position - at
+
+
+@helper
+def _take(values: Array, src: Array, out: Array) -> None:
+    for row in range(len(src)):
+        out[row] = values[src[row]]
+
+
+@kernel(*_INPUTS, array("uint32", 1), array("int64", 1), array("int64", 1))
 def _fill(
     targets: Array,
     settings: Array,
@@ -277,37 +287,55 @@ def _fill(
     anchors: Array,
     width: int,
     claims: Array,
-    indices: Array,
-    tbox: Array,
-    anch: Array,
-    unmatched: Array,
-    images: Array,
+    tally: Array,
+    buffer: Array,
 ) -> None:
-    n, runs, reach = len(targets), len(STEPS) * width, settings[t.REACH]
-    matched, src = claims[len(grids) * runs :][:n], claims[len(grids) * runs + n :]
-    flat, boxes, sizes = targets.reshape(-1), tbox.reshape(-1), anch.reshape(-1)
-    end = 0
-    for i in range(n):
-        images[i] = flat[uint64(6 * i)]
-        if not matched[i]:
-            unmatched[end] = i
-            end += 1
+    """Work out each value once a label, then copy it to the rows a column at a time."""
+    n, m, runs = len(targets), tally[:-1].sum(), len(STEPS) * width
+    matched, src = claims[len(grids) * runs :][:n], claims[len(grids) * runs + n :][:m]
+    indices, tbox, anch, unmatched, images, _ = cut(buffer, m, tally[-1], n)
+    columns = indices.reshape(6, m)
+    b, a, gj, gi, tcls = columns[0], columns[1], columns[2], columns[3], columns[4]
 
-    end = 0
-    for run in range(len(grids) * runs):
-        level, group, a = run // runs, run % runs // width, run % width
+    centres, classes = np.empty((2, n), np.float32), np.empty(n, np.int32)
+    lost = 0
+    for i in range(n):
+        images[i], classes[i] = targets[i, 0], targets[i, 1]
+        centres[0, i], centres[1, i] = targets[i, 2], targets[i, 3]
+        if not matched[i]:
+            unmatched[lost] = i
+            lost += 1
+    _take(images, src, b)
+    _take(classes, src, tcls)
+    for row in range(m):
+        columns[5, row] = src[row]
+
+    # [0] holds the centre cell, and [1] the current group's cell along the axis that it moves.
+    cells, offsets = np.empty((2, 2, n), np.int32), np.empty((2, 2, n), np.float32)
+    sizes = np.empty(2 * n, np.float32)
+    # A (width, height) pair moves as one 64-bit word.
+    size_words, anchor_words = sizes.view(np.int64), anchors.view(np.int64)[:, t.GRID_W // 2]
+    boxes, end = tbox.view(np.float32), 0
+    for level in range(len(grids)):
         gw, gh = grids[level, 0], grids[level, 1]
-        dx, dy = STEPS[group, 0] * reach, STEPS[group, 1] * reach
-        aw, ah = anchors[level * width + a, t.GRID_W], anchors[level * width + a, t.GRID_H]
-        start, end = end, end + np.int64(claims[run])
-        for row in range(uint64(start), uint64(end)):
-            i = src[row]
-            at = uint64(6) * i
-            gx, gy = flat[at + uint64(2)] * gw, flat[at + uint64(3)] * gh
-            gi, gj = cell(np, gx, dx, gw - _ONE), cell(np, gy, dy, gh - _ONE)
-            indices[0, row], indices[4, row] = flat[at], flat[at + uint64(1)]
-            indices[1, row], indices[5, row] = a, i
-            indices[2, row], indices[3, row] = gj, gi
-            tbox[row, 0], tbox[row, 1] = gx - gi, gy - gj
-            tbox[row, 2], tbox[row, 3] = flat[at + uint64(4)] * gw, flat[at + uint64(5)] * gh
-            anch[row, 0], anch[row, 1] = aw, ah
+        for i in range(n):
+            sizes[2 * i], sizes[2 * i + 1] = targets[i, 4] * gw, targets[i, 5] * gh
+        for group in range(len(STEPS) if settings[t.REACH] else 1):
+            start = end
+            for k in range(width):
+                count = np.int64(claims[level * runs + group * width + k])
+                a[end : end + count] = k
+                anch[end : end + count] = anchor_words[level * width + k]
+                end += count
+            for axis in range(2):
+                if group == 0 or STEPS[group, axis]:
+                    shift, at = STEPS[group, axis] * settings[t.REACH], (min(group, 1), axis)
+                    _place(centres[axis], grids[level, axis], shift, cells[at], offsets[at])
+            x, y = (int(STEPS[group, 0] != 0), 0), (int(STEPS[group, 1] != 0), 1)
+            rows, tx, ty = src[start:end], offsets[x], offsets[y]
+            _take(cells[x], rows, gi[start:end])
+            _take(cells[y], rows, gj[start:end])
+            box, words = boxes[4 * start :], tbox[2 * start :]
+            for row in range(len(rows)):
+                i = rows[row]
+                box[4 * row], box[4 * row + 1], words[2 * row + 1] = tx[i], ty[i], size_words[i]
