@@ -51,3 +51,13 @@ bench: .venv-peers/.ready
 	$(PEERS)/pip install -q -r tests/peers/requirements.txt
 	$(PEERS)/pip install -q --no-deps -r tests/peers/requirements-no-deps.txt
 	touch $@
+
+# Newer generators write stubs that refuse every older protobuf and grpcio. This one needs
+# Python 3.10 or 3.11.
+proto: .tools/protoc/.ready
+	.tools/protoc/bin/python proto/generate.py
+
+.tools/protoc/.ready:
+	$(PYTHON) -m venv .tools/protoc
+	.tools/protoc/bin/pip install -q grpcio-tools==1.49.1 'setuptools<80'
+	touch $@

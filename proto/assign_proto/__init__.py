@@ -1,0 +1,1 @@
+"""The labelassign.v1 wire format: generated stubs, and the codec between arrays and messages."""
