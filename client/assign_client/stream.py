@@ -1,0 +1,102 @@
+"""One open AssignStream, on a connection of its own, driven by the caller's thread.
+
+grpcio's public streaming call passes each message through two more Python threads, which alone
+costs a small batch its lead over YOLOv5 in process. So this file, and no other, uses the call
+object beneath it, as grpcio's own blocking calls do. The tests run it on the oldest and newest
+grpcio that the project supports.
+"""
+
+import json
+import math
+from typing import Any
+
+import grpc
+from grpc._cython import cygrpc  # type: ignore[attr-defined]
+
+from assign_client.options import Options
+from assign_proto.codec import SERVICE, Failure, status_code
+
+_METHOD = f"/{SERVICE}/AssignStream".encode()
+_SHUFFLE = {"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]}
+_CHANNEL_OPTIONS = {
+    "grpc.max_receive_message_length": -1,
+    # Connections shared between channels would be shared with a forked child too.
+    "grpc.use_local_subchannel_pool": 1,
+    # Each new connection resolves the name again and picks one of its addresses at random.
+    "grpc.service_config": json.dumps(_SHUFFLE),
+    "grpc.service_config_disable_resolution": 1,
+    "grpc.enable_retries": 0,  # it cannot resend on a stream, so Exchange does
+    "grpc.http2.max_frame_size": 2**24 - 1,
+    # Notice a frozen server.
+    "grpc.keepalive_time_ms": 1000,
+    "grpc.keepalive_timeout_ms": 2000,
+    "grpc.http2.ping_timeout_ms": 2000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+
+
+class Stream:
+    """Carries one message at a time. Only `cancel` may be called by other than its holder."""
+
+    def __init__(self, address: str, options: Options, renew_at: float) -> None:
+        self.address, self.renew_at = address, renew_at
+        self.deadline = math.inf  # when the pool's watchdog should cancel it
+        settings = list(_CHANNEL_OPTIONS.items())
+        self._channel: Any
+        if options.tls is None:
+            self._channel = grpc.insecure_channel(address, settings)
+        else:
+            if options.tls.server_name:
+                settings.append(("grpc.ssl_target_name_override", options.tls.server_name))
+            self._channel = grpc.secure_channel(address, options.tls.credentials(), settings)
+
+        metadata = (("authorization", f"Bearer {options.token}"),) if options.token else None
+        operations = (
+            ((cygrpc.SendInitialMetadataOperation(metadata, 0),), "opened"),
+            ((cygrpc.ReceiveInitialMetadataOperation(0),), "accepted"),
+            ((cygrpc.ReceiveStatusOnClientOperation(0),), "ended"),
+        )
+        self._due = {name for _, name in operations}
+        self._failure = Failure(grpc.StatusCode.UNAVAILABLE, "the server ended the stream")
+        propagation = cygrpc.PropagationConstants.GRPC_PROPAGATE_DEFAULTS
+        self._call = self._channel._channel.segregated_call(
+            propagation, _METHOD, None, None, metadata, None, operations
+        )
+
+    def send(self, message: bytes) -> None:
+        """Returns at once; gRPC's own threads send it, and read the reply."""
+        operations = (cygrpc.SendMessageOperation(message, 0), cygrpc.ReceiveMessageOperation(0))
+        if self._call.operate(operations, "answered"):
+            self._due.add("answered")
+
+    def receive(self) -> bytes | Failure:
+        """Waits for the reply, or for the reason why the stream ended."""
+        while "answered" in self._due:
+            event = self._next_event()
+            if event.tag == "answered" and (reply := event.batch_operations[1].message()):
+                return reply  # type: ignore[no-any-return]
+        while self._due:
+            self._next_event()
+        return self._failure
+
+    def _next_event(self) -> Any:
+        try:
+            event = self._call.next_event()
+        except BaseException:  # Ctrl-C: grpcio has freed the call
+            self._due.clear()
+            raise
+        self._due.remove(event.tag)
+        if event.tag == "ended" and (status := event.batch_operations[0]).code():
+            self._failure = Failure(status_code(status.code()), status.details())
+        return event
+
+    def cancel(self) -> None:
+        """Makes `receive` return."""
+        self._call.cancel(cygrpc.StatusCode.deadline_exceeded, "no answer in time")
+
+    def close(self) -> None:
+        if self._due:
+            self.cancel()
+        while self._due:
+            self._next_event()
+        self._channel.close()
