@@ -3,7 +3,9 @@ from functools import partial
 import pytest
 from hypothesis import HealthCheck, settings
 
+from assign_client import Client
 from assign_core import assign
+from tests.servers import running
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -19,7 +21,30 @@ def pytest_runtest_setup(item):
             pytest.skip("no CUDA device")
 
 
-@pytest.fixture(scope="session", params=["numba", "torch"])
+@pytest.fixture(scope="session")
+def server():
+    with running() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def torch_server():
+    with running("--backend", "torch") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with Client(server.address) as client:
+        yield client
+
+
+@pytest.fixture(scope="session", params=["numba", "torch", "grpc", "grpc-torch"])
 def any_assign(request):
     """assign() by each route."""
-    return partial(assign, backend=request.param)
+    if request.param in ("numba", "torch"):
+        yield partial(assign, backend=request.param)
+        return
+    server = request.getfixturevalue("server" if request.param == "grpc" else "torch_server")
+    with Client(server.address) as client:
+        yield client.assign

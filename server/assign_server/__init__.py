@@ -1,0 +1,1 @@
+"""The labelassign gRPC server. `labelassign serve` calls `supervisor.serve`."""
