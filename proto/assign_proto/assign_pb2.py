@@ -13,49 +13,49 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blabelassign/v1/assign.proto\x12\x0elabelassign.v1\"r\n\rAssignRequest\x12\x0f\n\x07targets\x18\x01 \x03(\x02\x12&\n\x06layout\x18\x02 \x01(\x0b\x32\x16.labelassign.v1.Layout\x12(\n\x04omit\x18\x03 \x03(\x0e\x32\x1a.labelassign.v1.ReplyField\"\xe3\x01\n\x0e\x41ssignResponse\x12\x17\n\x0fpositive_counts\x18\x01 \x03(\r\x12\t\n\x01\x62\x18\x02 \x03(\x0f\x12\t\n\x01\x61\x18\x03 \x03(\x0f\x12\n\n\x02gj\x18\x04 \x03(\x0f\x12\n\n\x02gi\x18\x05 \x03(\x0f\x12\x0c\n\x04tcls\x18\x06 \x03(\x0f\x12\x0b\n\x03src\x18\x07 \x03(\x0f\x12\x0c\n\x04tbox\x18\x08 \x03(\x02\x12\x0c\n\x04\x61nch\x18\t \x03(\x02\x12\x17\n\x0funmatched_count\x18\n \x01(\r\x12\x11\n\tunmatched\x18\x0b \x03(\x0f\x12\x16\n\x0eignored_counts\x18\x0c \x03(\r\x12\x0f\n\x07ignored\x18\r \x03(\x0f\"E\n\x13\x41ssignStreamRequest\x12.\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x1d.labelassign.v1.AssignRequest\"D\n\x14\x41ssignStreamResponse\x12,\n\x07results\x18\x01 \x03(\x0b\x32\x1b.labelassign.v1.BatchResult\"{\n\x0b\x42\x61tchResult\x12\x34\n\nassignment\x18\x01 \x01(\x0b\x32\x1e.labelassign.v1.AssignResponseH\x00\x12+\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x1a.labelassign.v1.BatchErrorH\x00\x42\t\n\x07outcome\"+\n\nBatchError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xc1\x01\n\x06Layout\x12\x10\n\x06preset\x18\x01 \x01(\tH\x00\x12$\n\x04head\x18\x02 \x01(\x0b\x32\x14.labelassign.v1.HeadH\x00\x12$\n\x06shapes\x18\x03 \x03(\x0b\x32\x14.labelassign.v1.Size\x12(\n\nimage_size\x18\x04 \x01(\x0b\x32\x14.labelassign.v1.Size\x12\x17\n\nbatch_size\x18\x05 \x01(\rH\x01\x88\x01\x01\x42\x07\n\x05modelB\r\n\x0b_batch_size\"%\n\x04Size\x12\x0e\n\x06height\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\"\xc8\x02\n\x04Head\x12%\n\x06levels\x18\x01 \x03(\x0b\x32\x15.labelassign.v1.Level\x12\x14\n\x0c\x61nchor_table\x18\x02 \x03(\x02\x12\x18\n\x0bnum_classes\x18\x03 \x01(\rH\x01\x88\x01\x01\x12.\n\ncollisions\x18\x04 \x01(\x0e\x32\x1a.labelassign.v1.Collisions\x12\x0e\n\x06rescue\x18\x05 \x01(\x08\x12/\n\nsize_ratio\x18\x10 \x01(\x0b\x32\x19.labelassign.v1.SizeRatioH\x00\x12-\n\tshape_iou\x18\x11 \x01(\x0b\x32\x18.labelassign.v1.ShapeIoUH\x00\x12\x31\n\x0b\x63\x65nter_cell\x18\x12 \x01(\x0b\x32\x1a.labelassign.v1.CenterCellH\x00\x42\x06\n\x04ruleB\x0e\n\x0c_num_classes\"6\n\x05Level\x12\x0e\n\x06stride\x18\x01 \x01(\x02\x12\x0f\n\x07\x61nchors\x18\x02 \x03(\x02\x12\x0c\n\x04mask\x18\x03 \x03(\r\"M\n\tSizeRatio\x12\x15\n\x08\x61nchor_t\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05reach\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_anchor_tB\x08\n\x06_reach\"2\n\x08ShapeIoU\x12\x17\n\niou_thresh\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_iou_thresh\"0\n\nCenterCell\x12\x15\n\x08min_size\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_min_size\"\x14\n\x12ListPresetsRequest\">\n\x13ListPresetsResponse\x12\'\n\x07presets\x18\x01 \x03(\x0b\x32\x16.labelassign.v1.Preset\":\n\x06Preset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04head\x18\x02 \x01(\x0b\x32\x14.labelassign.v1.Head*\x82\x02\n\nReplyField\x12\x1b\n\x17REPLY_FIELD_UNSPECIFIED\x10\x00\x12\x11\n\rREPLY_FIELD_B\x10\x01\x12\x11\n\rREPLY_FIELD_A\x10\x02\x12\x12\n\x0eREPLY_FIELD_GJ\x10\x03\x12\x12\n\x0eREPLY_FIELD_GI\x10\x04\x12\x14\n\x10REPLY_FIELD_TCLS\x10\x05\x12\x13\n\x0fREPLY_FIELD_SRC\x10\x06\x12\x14\n\x10REPLY_FIELD_TBOX\x10\x07\x12\x14\n\x10REPLY_FIELD_ANCH\x10\x08\x12\x19\n\x15REPLY_FIELD_UNMATCHED\x10\t\x12\x17\n\x13REPLY_FIELD_IGNORED\x10\n*\x81\x01\n\nCollisions\x12\x1a\n\x16\x43OLLISIONS_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43OLLISIONS_KEEP\x10\x01\x12\x14\n\x10\x43OLLISIONS_FIRST\x10\x02\x12\x13\n\x0f\x43OLLISIONS_LAST\x10\x03\x12\x17\n\x13\x43OLLISIONS_BEST_FIT\x10\x04\x32\x8f\x02\n\rAssignService\x12G\n\x06\x41ssign\x12\x1d.labelassign.v1.AssignRequest\x1a\x1e.labelassign.v1.AssignResponse\x12]\n\x0c\x41ssignStream\x12#.labelassign.v1.AssignStreamRequest\x1a$.labelassign.v1.AssignStreamResponse(\x01\x30\x01\x12V\n\x0bListPresets\x12\".labelassign.v1.ListPresetsRequest\x1a#.labelassign.v1.ListPresetsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blabelassign/v1/assign.proto\x12\x0elabelassign.v1\"r\n\rAssignRequest\x12\x0f\n\x07targets\x18\x01 \x03(\x02\x12&\n\x06layout\x18\x02 \x01(\x0b\x32\x16.labelassign.v1.Layout\x12(\n\x04omit\x18\x03 \x03(\x0e\x32\x1a.labelassign.v1.ReplyField\"\xca\x01\n\x0e\x41ssignResponse\x12\x17\n\x0fpositive_counts\x18\x01 \x03(\x0f\x12\t\n\x01\x62\x18\x02 \x03(\x0f\x12\t\n\x01\x61\x18\x03 \x03(\x0f\x12\n\n\x02gj\x18\x04 \x03(\x0f\x12\n\n\x02gi\x18\x05 \x03(\x0f\x12\x0c\n\x04tcls\x18\x06 \x03(\x0f\x12\x0b\n\x03src\x18\x07 \x03(\x0f\x12\x0c\n\x04tbox\x18\x08 \x03(\x02\x12\x0c\n\x04\x61nch\x18\t \x03(\x02\x12\x11\n\tunmatched\x18\n \x03(\x0f\x12\x16\n\x0eignored_counts\x18\x0b \x03(\x0f\x12\x0f\n\x07ignored\x18\x0c \x03(\x0f\"E\n\x13\x41ssignStreamRequest\x12.\n\x07\x62\x61tches\x18\x01 \x03(\x0b\x32\x1d.labelassign.v1.AssignRequest\"D\n\x14\x41ssignStreamResponse\x12,\n\x07results\x18\x01 \x03(\x0b\x32\x1b.labelassign.v1.BatchResult\"{\n\x0b\x42\x61tchResult\x12\x34\n\nassignment\x18\x01 \x01(\x0b\x32\x1e.labelassign.v1.AssignResponseH\x00\x12+\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x1a.labelassign.v1.BatchErrorH\x00\x42\t\n\x07outcome\"+\n\nBatchError\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\"\xc1\x01\n\x06Layout\x12\x10\n\x06preset\x18\x01 \x01(\tH\x00\x12$\n\x04head\x18\x02 \x01(\x0b\x32\x14.labelassign.v1.HeadH\x00\x12$\n\x06shapes\x18\x03 \x03(\x0b\x32\x14.labelassign.v1.Size\x12(\n\nimage_size\x18\x04 \x01(\x0b\x32\x14.labelassign.v1.Size\x12\x17\n\nbatch_size\x18\x05 \x01(\rH\x01\x88\x01\x01\x42\x07\n\x05modelB\r\n\x0b_batch_size\"%\n\x04Size\x12\x0e\n\x06height\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\"\xc8\x02\n\x04Head\x12%\n\x06levels\x18\x01 \x03(\x0b\x32\x15.labelassign.v1.Level\x12\x14\n\x0c\x61nchor_table\x18\x02 \x03(\x02\x12\x18\n\x0bnum_classes\x18\x03 \x01(\rH\x01\x88\x01\x01\x12.\n\ncollisions\x18\x04 \x01(\x0e\x32\x1a.labelassign.v1.Collisions\x12\x0e\n\x06rescue\x18\x05 \x01(\x08\x12/\n\nsize_ratio\x18\x10 \x01(\x0b\x32\x19.labelassign.v1.SizeRatioH\x00\x12-\n\tshape_iou\x18\x11 \x01(\x0b\x32\x18.labelassign.v1.ShapeIoUH\x00\x12\x31\n\x0b\x63\x65nter_cell\x18\x12 \x01(\x0b\x32\x1a.labelassign.v1.CenterCellH\x00\x42\x06\n\x04ruleB\x0e\n\x0c_num_classes\"6\n\x05Level\x12\x0e\n\x06stride\x18\x01 \x01(\x02\x12\x0f\n\x07\x61nchors\x18\x02 \x03(\x02\x12\x0c\n\x04mask\x18\x03 \x03(\r\"M\n\tSizeRatio\x12\x15\n\x08\x61nchor_t\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05reach\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_anchor_tB\x08\n\x06_reach\"2\n\x08ShapeIoU\x12\x17\n\niou_thresh\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_iou_thresh\"0\n\nCenterCell\x12\x15\n\x08min_size\x18\x01 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_min_size\"\x14\n\x12ListPresetsRequest\">\n\x13ListPresetsResponse\x12\'\n\x07presets\x18\x01 \x03(\x0b\x32\x16.labelassign.v1.Preset\":\n\x06Preset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04head\x18\x02 \x01(\x0b\x32\x14.labelassign.v1.Head*\x82\x02\n\nReplyField\x12\x1b\n\x17REPLY_FIELD_UNSPECIFIED\x10\x00\x12\x11\n\rREPLY_FIELD_B\x10\x01\x12\x11\n\rREPLY_FIELD_A\x10\x02\x12\x12\n\x0eREPLY_FIELD_GJ\x10\x03\x12\x12\n\x0eREPLY_FIELD_GI\x10\x04\x12\x14\n\x10REPLY_FIELD_TCLS\x10\x05\x12\x13\n\x0fREPLY_FIELD_SRC\x10\x06\x12\x14\n\x10REPLY_FIELD_TBOX\x10\x07\x12\x14\n\x10REPLY_FIELD_ANCH\x10\x08\x12\x19\n\x15REPLY_FIELD_UNMATCHED\x10\t\x12\x17\n\x13REPLY_FIELD_IGNORED\x10\n*\x81\x01\n\nCollisions\x12\x1a\n\x16\x43OLLISIONS_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43OLLISIONS_KEEP\x10\x01\x12\x14\n\x10\x43OLLISIONS_FIRST\x10\x02\x12\x13\n\x0f\x43OLLISIONS_LAST\x10\x03\x12\x17\n\x13\x43OLLISIONS_BEST_FIT\x10\x04\x32\x8f\x02\n\rAssignService\x12G\n\x06\x41ssign\x12\x1d.labelassign.v1.AssignRequest\x1a\x1e.labelassign.v1.AssignResponse\x12]\n\x0c\x41ssignStream\x12#.labelassign.v1.AssignStreamRequest\x1a$.labelassign.v1.AssignStreamResponse(\x01\x30\x01\x12V\n\x0bListPresets\x12\".labelassign.v1.ListPresetsRequest\x1a#.labelassign.v1.ListPresetsResponseb\x06proto3')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'assign_proto.assign_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _REPLYFIELD._serialized_start=1654
-  _REPLYFIELD._serialized_end=1912
-  _COLLISIONS._serialized_start=1915
-  _COLLISIONS._serialized_end=2044
+  _REPLYFIELD._serialized_start=1629
+  _REPLYFIELD._serialized_end=1887
+  _COLLISIONS._serialized_start=1890
+  _COLLISIONS._serialized_end=2019
   _ASSIGNREQUEST._serialized_start=47
   _ASSIGNREQUEST._serialized_end=161
   _ASSIGNRESPONSE._serialized_start=164
-  _ASSIGNRESPONSE._serialized_end=391
-  _ASSIGNSTREAMREQUEST._serialized_start=393
-  _ASSIGNSTREAMREQUEST._serialized_end=462
-  _ASSIGNSTREAMRESPONSE._serialized_start=464
-  _ASSIGNSTREAMRESPONSE._serialized_end=532
-  _BATCHRESULT._serialized_start=534
-  _BATCHRESULT._serialized_end=657
-  _BATCHERROR._serialized_start=659
-  _BATCHERROR._serialized_end=702
-  _LAYOUT._serialized_start=705
-  _LAYOUT._serialized_end=898
-  _SIZE._serialized_start=900
-  _SIZE._serialized_end=937
-  _HEAD._serialized_start=940
-  _HEAD._serialized_end=1268
-  _LEVEL._serialized_start=1270
-  _LEVEL._serialized_end=1324
-  _SIZERATIO._serialized_start=1326
-  _SIZERATIO._serialized_end=1403
-  _SHAPEIOU._serialized_start=1405
-  _SHAPEIOU._serialized_end=1455
-  _CENTERCELL._serialized_start=1457
-  _CENTERCELL._serialized_end=1505
-  _LISTPRESETSREQUEST._serialized_start=1507
-  _LISTPRESETSREQUEST._serialized_end=1527
-  _LISTPRESETSRESPONSE._serialized_start=1529
-  _LISTPRESETSRESPONSE._serialized_end=1591
-  _PRESET._serialized_start=1593
-  _PRESET._serialized_end=1651
-  _ASSIGNSERVICE._serialized_start=2047
-  _ASSIGNSERVICE._serialized_end=2318
+  _ASSIGNRESPONSE._serialized_end=366
+  _ASSIGNSTREAMREQUEST._serialized_start=368
+  _ASSIGNSTREAMREQUEST._serialized_end=437
+  _ASSIGNSTREAMRESPONSE._serialized_start=439
+  _ASSIGNSTREAMRESPONSE._serialized_end=507
+  _BATCHRESULT._serialized_start=509
+  _BATCHRESULT._serialized_end=632
+  _BATCHERROR._serialized_start=634
+  _BATCHERROR._serialized_end=677
+  _LAYOUT._serialized_start=680
+  _LAYOUT._serialized_end=873
+  _SIZE._serialized_start=875
+  _SIZE._serialized_end=912
+  _HEAD._serialized_start=915
+  _HEAD._serialized_end=1243
+  _LEVEL._serialized_start=1245
+  _LEVEL._serialized_end=1299
+  _SIZERATIO._serialized_start=1301
+  _SIZERATIO._serialized_end=1378
+  _SHAPEIOU._serialized_start=1380
+  _SHAPEIOU._serialized_end=1430
+  _CENTERCELL._serialized_start=1432
+  _CENTERCELL._serialized_end=1480
+  _LISTPRESETSREQUEST._serialized_start=1482
+  _LISTPRESETSREQUEST._serialized_end=1502
+  _LISTPRESETSRESPONSE._serialized_start=1504
+  _LISTPRESETSRESPONSE._serialized_end=1566
+  _PRESET._serialized_start=1568
+  _PRESET._serialized_end=1626
+  _ASSIGNSERVICE._serialized_start=2022
+  _ASSIGNSERVICE._serialized_end=2293
 # @@protoc_insertion_point(module_scope)

@@ -33,7 +33,7 @@ class AssignRequest(_message.Message):
     def __init__(self, targets: _Optional[_Iterable[float]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., omit: _Optional[_Iterable[_Union[ReplyField, str]]] = ...) -> None: ...
 
 class AssignResponse(_message.Message):
-    __slots__ = ["a", "anch", "b", "gi", "gj", "ignored", "ignored_counts", "positive_counts", "src", "tbox", "tcls", "unmatched", "unmatched_count"]
+    __slots__ = ["a", "anch", "b", "gi", "gj", "ignored", "ignored_counts", "positive_counts", "src", "tbox", "tcls", "unmatched"]
     ANCH_FIELD_NUMBER: _ClassVar[int]
     A_FIELD_NUMBER: _ClassVar[int]
     B_FIELD_NUMBER: _ClassVar[int]
@@ -45,7 +45,6 @@ class AssignResponse(_message.Message):
     SRC_FIELD_NUMBER: _ClassVar[int]
     TBOX_FIELD_NUMBER: _ClassVar[int]
     TCLS_FIELD_NUMBER: _ClassVar[int]
-    UNMATCHED_COUNT_FIELD_NUMBER: _ClassVar[int]
     UNMATCHED_FIELD_NUMBER: _ClassVar[int]
     a: _containers.RepeatedScalarFieldContainer[int]
     anch: _containers.RepeatedScalarFieldContainer[float]
@@ -59,8 +58,7 @@ class AssignResponse(_message.Message):
     tbox: _containers.RepeatedScalarFieldContainer[float]
     tcls: _containers.RepeatedScalarFieldContainer[int]
     unmatched: _containers.RepeatedScalarFieldContainer[int]
-    unmatched_count: int
-    def __init__(self, positive_counts: _Optional[_Iterable[int]] = ..., b: _Optional[_Iterable[int]] = ..., a: _Optional[_Iterable[int]] = ..., gj: _Optional[_Iterable[int]] = ..., gi: _Optional[_Iterable[int]] = ..., tcls: _Optional[_Iterable[int]] = ..., src: _Optional[_Iterable[int]] = ..., tbox: _Optional[_Iterable[float]] = ..., anch: _Optional[_Iterable[float]] = ..., unmatched_count: _Optional[int] = ..., unmatched: _Optional[_Iterable[int]] = ..., ignored_counts: _Optional[_Iterable[int]] = ..., ignored: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, positive_counts: _Optional[_Iterable[int]] = ..., b: _Optional[_Iterable[int]] = ..., a: _Optional[_Iterable[int]] = ..., gj: _Optional[_Iterable[int]] = ..., gi: _Optional[_Iterable[int]] = ..., tcls: _Optional[_Iterable[int]] = ..., src: _Optional[_Iterable[int]] = ..., tbox: _Optional[_Iterable[float]] = ..., anch: _Optional[_Iterable[float]] = ..., unmatched: _Optional[_Iterable[int]] = ..., ignored_counts: _Optional[_Iterable[int]] = ..., ignored: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class AssignStreamRequest(_message.Message):
     __slots__ = ["batches"]

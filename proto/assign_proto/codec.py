@@ -1,8 +1,9 @@
 """Batches and results to and from the bytes of labelassign.v1 messages."""
 
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import grpc
 import numpy as np
@@ -15,32 +16,33 @@ from assign_core.result import INDEX_COLUMNS, Counts, cut
 from assign_proto import assign_pb2 as pb
 from assign_proto import wire
 from assign_proto.heads import layout_from_message, layout_to_message
+from assign_proto.wire import NotPlain, header
 
 SERVICE = pb.DESCRIPTOR.services_by_name["AssignService"].full_name
 MAX_BATCHES = 256  # in a stream's message
 MAX_LAYOUT_BYTES = 2**14  # the largest valid layout takes a third of this
 INT32, FLOAT32 = np.dtype("<i4"), np.dtype("<f4")
 
-_ARRAYS = (*INDEX_COLUMNS, "tbox", "anch", "unmatched", "ignored")
-_ARRAY_TAGS = [
-    (pb.ReplyField.Value(f"REPLY_FIELD_{name.upper()}"), wire.tag(pb.AssignResponse, name))
-    for name in _ARRAYS
-]
-_OMITTABLE = frozenset(field for field, _ in _ARRAY_TAGS)
-_TARGETS = wire.tag(pb.AssignRequest, "targets")
+_REQUEST = [wire.tag(pb.AssignRequest, name) for name in ("targets", "layout", "omit")]
+_TARGETS, _LAYOUT, _OMIT = _REQUEST
+_RESPONSE = {
+    name: wire.tag(pb.AssignResponse, name) for name in pb.AssignResponse.DESCRIPTOR.fields_by_name
+}
+_RESPONSE_TAGS = frozenset(_RESPONSE.values())
+_COUNTS, _IGNORED_COUNTS = _RESPONSE["positive_counts"], _RESPONSE["ignored_counts"]
+_TBOX, _ANCH = _RESPONSE["tbox"], _RESPONSE["anch"]
+_UNMATCHED, _IGNORED = _RESPONSE["unmatched"], _RESPONSE["ignored"]
+_INDICES = [_RESPONSE[name] for name in INDEX_COLUMNS]
 _BATCHES = wire.tag(pb.AssignStreamRequest, "batches")
 _RESULTS = wire.tag(pb.AssignStreamResponse, "results")
-_ASSIGNMENT = wire.tag(pb.BatchResult, "assignment")
-_Request, _Response = wire.view(pb.AssignRequest), wire.view(pb.AssignResponse)
-_StreamRequest = wire.view(pb.AssignStreamRequest)
-_StreamResponse = wire.view(pb.AssignStreamResponse)
+_ASSIGNMENT, _ERROR = wire.tag(pb.BatchResult, "assignment"), wire.tag(pb.BatchResult, "error")
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 class Batch(NamedTuple):
     targets: Array  # (N, 6) float32, C-contiguous
     layout: Layout
-    omit: frozenset[int] = frozenset()  # of ReplyField
+    omit: frozenset[str] = frozenset()  # names of the reply's arrays
 
 
 class Failure(NamedTuple):
@@ -48,94 +50,111 @@ class Failure(NamedTuple):
     message: str
 
 
+class Reply(NamedTuple):
+    """An AssignResponse that is not yet joined."""
+
+    parts: wire.Parts
+    size: int
+    counts: Counts
+
+    def to_bytes(self) -> bytes:
+        return wire.join(self.parts, self.size)
+
+
 Outcome: TypeAlias = Assignment | Failure
+
+
+def status_code(number: int) -> grpc.StatusCode:
+    return _CODES.get(number, grpc.StatusCode.UNKNOWN)
 
 
 def encode_request(batch: Batch) -> bytes:
     """An AssignRequest."""
-    targets = batch.targets.astype(FLOAT32, copy=False)
-    start = _request_start(batch.layout, batch.omit)
-    return b"".join((start, wire.header(_TARGETS, targets.nbytes), targets))
+    start = _encode_settings(batch.layout, batch.omit)
+    return b"".join((start, header(_TARGETS, batch.targets.nbytes), batch.targets))
 
 
 @lru_cache(CACHED_LAYOUTS)
-def _request_start(layout: Layout, omit: Any) -> bytes:
-    return pb.AssignRequest(layout=layout_to_message(layout), omit=omit).SerializeToString()
+def _encode_settings(layout: Layout, omit: frozenset[str]) -> bytes:
+    fields = [f"REPLY_FIELD_{name.upper()}" for name in omit]
+    return pb.AssignRequest(layout=layout_to_message(layout), omit=fields).SerializeToString()
 
 
-def decode_request(data: bytes) -> Batch:
+def decode_request(data: memoryview) -> Batch:
     try:
-        request = _Request.FromString(wire.repacked(pb.AssignRequest, data))
+        try:
+            request = wire.single_fields(data, _REQUEST)
+        except NotPlain:
+            request = wire.single_fields(wire.plain(pb.AssignRequest, data), _REQUEST)
+        layout, omit = _decode_settings(
+            bytes(request.get(_LAYOUT, b"")), bytes(request.get(_OMIT, b""))
+        )
     except DecodeError:
         raise InvalidInput("the bytes are not a labelassign.v1.AssignRequest") from None
-    values = np.frombuffer(request.targets, FLOAT32)
-    if len(values) % 6:
-        raise InvalidInput(f"targets has {len(values):,} values; a label has six")
-    omit = frozenset(request.omit)
-    if not omit <= _OMITTABLE:
-        raise InvalidInput(f"omit holds {min(omit - _OMITTABLE)}, which is no field of the reply")
-    return Batch(values.reshape(-1, 6), _decode_layout(request.layout), omit)
+    targets = bytes(request.get(_TARGETS, b""))  # the copy is aligned
+    if len(targets) % 24:
+        raise InvalidInput(f"targets has {len(targets) / 4:,.12g} values; a label has six")
+    return Batch(np.ndarray((len(targets) // 24, 6), FLOAT32, targets), layout, omit)
 
 
 @lru_cache(CACHED_LAYOUTS)
-def _decode_layout(data: bytes) -> Layout:
-    if len(data) > MAX_LAYOUT_BYTES:
+def _decode_settings(layout: bytes, omit: bytes) -> tuple[Layout, frozenset[str]]:
+    if len(layout) + len(omit) > MAX_LAYOUT_BYTES:
         raise InvalidInput("the layout is past the limit of 8 levels and 64 anchors a level")
-    return layout_from_message(pb.Layout.FromString(data))
+    numbers = set(pb.AssignRequest.FromString(header(_OMIT, len(omit)) + omit).omit)
+    if unknown := numbers - set(pb.ReplyField.values()[1:]):
+        raise InvalidInput(f"omit holds {min(unknown)}, which is no field of the reply")
+    names = (pb.ReplyField.Name(number).removeprefix("REPLY_FIELD_").lower() for number in numbers)
+    return layout_from_message(pb.Layout.FromString(layout)), frozenset(names)
 
 
 def encode_stream_request(batches: Sequence[Batch]) -> bytes:
     """An AssignStreamRequest."""
     parts: wire.Parts = []
     for request in map(encode_request, batches):
-        parts += wire.header(_BATCHES, len(request)), request
+        parts += header(_BATCHES, len(request)), request
     return b"".join(parts)
 
 
-def split_stream_request(data: bytes) -> Sequence[bytes]:
+def split_stream_request(data: bytes) -> list[memoryview]:
     """Each batch's AssignRequest, unparsed, so that a malformed one fails alone."""
     try:
-        batches: Sequence[bytes] = _StreamRequest.FromString(data).batches
+        try:
+            batches = wire.fields(memoryview(data), (_BATCHES,), MAX_BATCHES)
+        except NotPlain:
+            batches = wire.fields(
+                wire.plain(pb.AssignStreamRequest, data), (_BATCHES,), MAX_BATCHES
+            )
     except DecodeError:
         raise InvalidInput("the bytes are not a labelassign.v1.AssignStreamRequest") from None
-    if len(batches) > MAX_BATCHES:
-        raise InvalidInput(
-            f"{len(batches):,} batches are past the limit of {MAX_BATCHES} a message"
-        )
-    return batches
+    except NotPlain:
+        raise InvalidInput(f"the message is past the limit of {MAX_BATCHES} batches") from None
+    return [batch for _, batch in batches]
 
 
-class Reply(NamedTuple):
-    """An AssignResponse that is not yet joined."""
-
-    parts: wire.Parts
-    size: int
-
-    def to_bytes(self) -> bytes:
-        return wire.join(self.parts, self.size)
-
-
-def encode_response(result: Assignment, omit: frozenset[int] = frozenset()) -> Reply:
+def encode_response(result: Assignment, omit: frozenset[str] = frozenset()) -> Reply:
     counts = result.counts
     m = sum(counts.positives)
     indices, tbox, anch, unmatched, _, ignored = cut(result.buffer, m, *counts[2:])
-    narrow = indices.astype(INT32)
-    arrays = [narrow[i * m : i * m + m] for i in range(len(INDEX_COLUMNS))]
-    arrays += tbox, anch, unmatched.astype(INT32), ignored.astype(INT32)
-    parts: wire.Parts = [
-        pb.AssignResponse(
-            positive_counts=counts.positives,
-            unmatched_count=counts.unmatched,
-            ignored_counts=counts.ignored,
-        ).SerializeToString()
-    ]
-    size = len(parts[0])
-    for (field, tag), array in zip(_ARRAY_TAGS, arrays, strict=True):
-        if (length := array.nbytes) and field not in omit:
-            header = wire.header(tag, length)
-            parts += header, array
-            size += len(header) + length
-    return Reply(parts, size)
+    arrays = {
+        "positive_counts": np.array(counts.positives, INT32),
+        **dict(zip(INDEX_COLUMNS, indices.astype(INT32).reshape(6, m), strict=False)),
+        "tbox": tbox,
+        "anch": anch,
+        "unmatched": unmatched.astype(INT32),
+    }
+    if len(ignored):
+        arrays |= {
+            "ignored_counts": np.array(counts.ignored, INT32),
+            "ignored": ignored.astype(INT32),
+        }
+    parts: wire.Parts = []
+    size = 0
+    for name, array in arrays.items():
+        if (length := array.nbytes) and name not in omit:
+            parts += (start := header(_RESPONSE[name], length)), array
+            size += len(start) + length
+    return Reply(parts, size, counts)
 
 
 def encode_stream_response(answers: Sequence[Reply | Failure]) -> bytes:
@@ -147,8 +166,8 @@ def encode_stream_response(answers: Sequence[Reply | Failure]) -> bytes:
             error = pb.BatchError(code=answer.code.value[0], message=answer.message)
             parts.append(pb.AssignStreamResponse(results=[{"error": error}]).SerializeToString())
         else:
-            inner = wire.header(_ASSIGNMENT, answer.size)
-            parts += wire.header(_RESULTS, len(inner) + answer.size), inner, *answer.parts
+            inner = header(_ASSIGNMENT, answer.size)
+            parts += header(_RESULTS, len(inner) + answer.size), inner, *answer.parts
             size += answer.size
     return wire.join(parts, size)
 
@@ -156,48 +175,57 @@ def encode_stream_response(answers: Sequence[Reply | Failure]) -> bytes:
 def decode_response(data: bytes, batch: Batch) -> Assignment:
     """An AssignResponse that omits nothing. Raises DecodeError if it does not add up."""
     try:
-        return _assignment(_Response.FromString(data), batch)
-    except DecodeError:
-        return _assignment(_Response.FromString(wire.repacked(pb.AssignResponse, data)), batch)
+        return _assignment(memoryview(data), batch)
+    except NotPlain:
+        return _assignment(wire.plain(pb.AssignResponse, data), batch)
 
 
 def decode_stream_response(data: bytes, batches: Sequence[Batch]) -> list[Outcome]:
     """An AssignStreamResponse that omits nothing. Raises DecodeError if it does not add up."""
     try:
-        return _outcomes(data, batches)
-    except DecodeError:
-        return _outcomes(wire.repacked(pb.AssignStreamResponse, data), batches)
+        return _outcomes(memoryview(data), batches)
+    except NotPlain:
+        return _outcomes(wire.plain(pb.AssignStreamResponse, data), batches)
 
 
-def status_code(number: int) -> grpc.StatusCode:
-    return _CODES.get(number, grpc.StatusCode.UNKNOWN)
-
-
-def _outcomes(data: bytes, batches: Sequence[Batch]) -> list[Outcome]:
-    results = _StreamResponse.FromString(data).results
+def _outcomes(data: memoryview, batches: Sequence[Batch]) -> list[Outcome]:
+    results = wire.fields(data, (_RESULTS,), len(data))
     if len(results) != len(batches):
         raise DecodeError(f"{len(results)} results for {len(batches)} batches")
-    return [
-        Failure(status_code(result.error.code), result.error.message)
-        if result.HasField("error")
-        else _assignment(result.assignment, batch)
-        for result, batch in zip(results, batches, strict=True)
-    ]
+    outcomes: list[Outcome] = []
+    for (_, result), batch in zip(results, batches, strict=True):
+        outcome = wire.fields(result, (_ASSIGNMENT, _ERROR), 1)
+        if outcome and outcome[0][0] == _ASSIGNMENT:
+            outcomes.append(_assignment(outcome[0][1], batch))
+        else:
+            error = pb.BatchResult.FromString(bytes(result)).error
+            outcomes.append(Failure(status_code(error.code), error.message))
+    return outcomes
 
 
-def _assignment(response: Any, batch: Batch) -> Assignment:
-    positives, ignored = response.positive_counts[:], response.ignored_counts[:]
-    m, lost, labels = sum(positives), response.unmatched_count, len(batch.targets)
-    arrays = [getattr(response, name) for name in _ARRAYS]
-    sizes = [4 * m] * 6 + [16 * m, 8 * m, 4 * lost, 16 * sum(ignored)]
-    levels = len(batch.layout.shapes)
-    if list(map(len, arrays)) != sizes or not len(positives) == len(ignored) == levels:
+def _assignment(data: memoryview, batch: Batch) -> Assignment:
+    get = wire.single_fields(data, _RESPONSE_TAGS).get
+    levels, labels = len(batch.layout.shapes), len(batch.targets)
+    try:
+        positives = list(struct.unpack(f"<{levels}I", get(_COUNTS, b"")))
+        ignored = list(struct.unpack(f"<{levels}I", get(_IGNORED_COUNTS, bytes(4 * levels))))
+    except struct.error:
+        raise DecodeError("the reply does not have a count for each level") from None
+    m, lost, slots = sum(positives), get(_UNMATCHED, b""), get(_IGNORED, b"")
+    columns = [get(tag, b"") for tag in _INDICES]
+    boxes = get(_TBOX, b""), get(_ANCH, b"")
+    sizes = [*map(len, columns), *map(len, boxes), len(slots), len(lost) % 4]
+    if sizes != [4 * m] * 6 + [16 * m, 8 * m, 16 * sum(ignored), 0]:
         raise DecodeError("the reply's arrays do not match its counts")
 
-    result = Assignment(batch.layout, Counts(positives, ignored, lost, labels))
-    indices, tbox, anch, unmatched, images, slots = cut(result.buffer, m, lost, labels)
-    indices[:] = np.frombuffer(b"".join(arrays[:6]), INT32)
-    tbox.data.cast("B")[:], anch.data.cast("B")[:] = arrays[6:8]
-    unmatched[:], slots[:] = np.frombuffer(arrays[8], INT32), np.frombuffer(arrays[9], INT32)
+    result = Assignment(batch.layout, Counts(positives, ignored, len(lost) // 4, labels))
+    indices, tbox, anch, unmatched, images, rest = cut(result.buffer, m, len(lost) // 4, labels)
+    for i, column in enumerate(columns):
+        indices[i * m : i * m + m] = np.frombuffer(column, INT32)
+    tbox.data.cast("B")[:], anch.data.cast("B")[:] = boxes
     images[:] = batch.targets[:, 0]
+    if lost:
+        unmatched[:] = np.frombuffer(lost, INT32)
+    if slots:
+        rest[:] = np.frombuffer(slots, INT32)
     return result

@@ -1,81 +1,82 @@
-"""Protobuf messages whose arrays are read and written whole, never an element at a time.
+"""Protobuf's length-delimited fields, written and read in place.
 
-A packed field of 32-bit numbers, and a nested message, are both a `bytes` field on the wire.
+A packed array of 32-bit numbers is just its bytes on the wire, as is a nested message. The
+protobuf library copies such a field three times each way and holds the GIL meanwhile, which costs
+a large reply most of its speed. It still parses all else, and every message of another form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-from assign_core.arrays import Array
-from assign_proto import assign_pb2 as pb
 
 Parts: TypeAlias = list[Any]
 """A message in pieces, each bytes or a contiguous array, so that it is copied only once."""
 
-_Field = descriptor_pb2.FieldDescriptorProto
-_ARRAYS = (_Field.TYPE_FLOAT, _Field.TYPE_SFIXED32)
-_OPAQUE = (".labelassign.v1.Layout", ".labelassign.v1.AssignRequest")
 _CHUNK = 2**21
+_LENGTH_DELIMITED = 2
 
 
-def _view_pool() -> descriptor_pool.DescriptorPool:
-    file = descriptor_pb2.FileDescriptorProto.FromString(pb.DESCRIPTOR.serialized_pb)
-    for field in (field for message in file.message_type for field in message.field):
-        if field.type in _ARRAYS and field.label == _Field.LABEL_REPEATED:
-            field.type, field.label = _Field.TYPE_BYTES, _Field.LABEL_OPTIONAL
-        elif field.type_name in _OPAQUE:
-            field.type = _Field.TYPE_BYTES
-            field.ClearField("type_name")
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
+class NotPlain(Exception):
+    """The message is malformed, or is one of the legal forms that only the library reads."""
 
 
-_POOL = _view_pool()
+def tag(message: Any, field: str) -> int:
+    """The byte that starts a length-delimited field, whose number must be below 16."""
+    number: int = message.DESCRIPTOR.fields_by_name[field].number
+    assert number < 16
+    return number << 3 | _LENGTH_DELIMITED
 
 
-def view(message: Any) -> Any:
-    """A message class like `message`, with its arrays, layout and batches as bytes.
-
-    It sees only the last piece of an array that is split, and nothing of one that is unpacked.
-    """
-    return message_factory.GetMessageClass(
-        _POOL.FindMessageTypeByName(message.DESCRIPTOR.full_name)
-    )
-
-
-def repacked(message: Any, data: bytes) -> bytes:
-    """`data` with each array packed in one piece, which is the form that a view can read."""
-    parsed = message.FromString(data)
-    parsed.DiscardUnknownFields()
-    return parsed.SerializeToString()  # type: ignore[no-any-return]
-
-
-def tag(message: Any, field: str) -> bytes:
-    """What a length-delimited field starts with."""
-    return _varint(message.DESCRIPTOR.fields_by_name[field].number << 3 | 2)
-
-
-def header(tag: bytes, size: int) -> bytes:
+def header(tag: int, size: int) -> bytes:
     """What comes before `size` bytes of a field's value."""
-    return tag + _varint(size)
-
-
-def _varint(value: int) -> bytes:
-    groups = []
-    while value > 127:
-        groups.append(value & 127 | 128)
-        value >>= 7
-    groups.append(value)
+    groups = [tag]
+    while size > 127:
+        groups.append(size & 127 | 128)
+        size >>= 7
+    groups.append(size)
     return bytes(groups)
 
 
-def join(parts: Sequence[Array], size: int) -> bytes:
-    if size > _CHUNK:
+def join(parts: Sequence[Any], size: int) -> bytes:
+    if size > 16 * _CHUNK:
         # join lets other threads run only when every part is bytes; short copies make them so.
         flat = (np.frombuffer(part, np.uint8) for part in parts)
         parts = [x[i : i + _CHUNK].tobytes() for x in flat for i in range(0, len(x), _CHUNK)]
     return b"".join(parts)
+
+
+def fields(data: memoryview, tags: Container[int], most: int) -> list[tuple[int, memoryview]]:
+    """The (tag, value) pairs of a message that has at most `most` fields, all among `tags`."""
+    found: list[tuple[int, memoryview]] = []
+    at, end = 0, len(data)
+    try:
+        while at < end and data[at] in tags and len(found) < most:
+            tag, byte = data[at], data[at + 1]
+            size, shift, at = byte & 127, 7, at + 2
+            while byte > 127 and shift < 35:
+                byte = data[at]
+                size, shift, at = size | (byte & 127) << shift, shift + 7, at + 1
+            if byte > 127:
+                raise NotPlain
+            found.append((tag, data[at : (at := at + size)]))
+    except IndexError:
+        raise NotPlain from None
+    if at != end:
+        raise NotPlain
+    return found
+
+
+def single_fields(data: memoryview, tags: Container[int]) -> dict[int, memoryview]:
+    """The values by tag of a message in which no field is split."""
+    found = fields(data, tags, 16)
+    if len(values := dict(found)) < len(found):
+        raise NotPlain
+    return values
+
+
+def plain(message: Any, data: bytes | memoryview) -> memoryview:
+    """`data` with each array packed in one piece and no unknown field. Raises DecodeError."""
+    parsed = message.FromString(bytes(data))
+    parsed.DiscardUnknownFields()
+    return memoryview(parsed.SerializeToString())

@@ -1,12 +1,14 @@
 """The Prometheus metrics. Every label comes from a small fixed set, never from a request."""
 
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from grpc import StatusCode
 from prometheus_client import Counter, Gauge, Histogram
 
-from assign_core.checks import MAX_LEVELS
 from assign_core.result import Counts
+from assign_proto.codec import Failure
 
 _SECONDS = [scale * 10.0**power for power in range(-5, 1) for scale in (1, 2.5, 5)] + [10]
 _SECONDS = [round(seconds, 7) for seconds in _SECONDS]
@@ -51,22 +53,25 @@ GPU_MEMORY = Gauge(
 
 
 @cache  # a labels() call costs more than the increment
-def child(metric: Counter, *labels: str) -> Counter:
+def _child(metric: Any, *labels: object) -> Any:
     return metric.labels(*labels)
 
 
 def count_request(method: str, code: StatusCode, times: int = 1) -> None:
-    child(REQUESTS, method, code.name).inc(times)
+    _child(REQUESTS, method, code.name).inc(times)
 
 
-_LEVELS = tuple(map(str, range(MAX_LEVELS)))
-
-
-def count_batch(counts: Counts) -> None:
-    LABELS.inc(counts.labels)
-    UNMATCHED.inc(counts.unmatched)
-    for level, rows in zip(_LEVELS, counts.positives, strict=False):
-        child(POSITIVES, level).inc(rows)
+def count_message(method: str, outcomes: Sequence[Counts | Failure], seconds: float) -> None:
+    _child(DURATION, method).observe(seconds)
+    for outcome in outcomes:
+        if isinstance(outcome, Failure):
+            count_request(method, outcome.code)
+            continue
+        _child(REQUESTS, method, "OK").inc()
+        LABELS.inc(outcome.labels)
+        UNMATCHED.inc(outcome.unmatched)
+        for level, rows in enumerate(outcome.positives):
+            _child(POSITIVES, level).inc(rows)
 
 
 def start_at_zero() -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
@@ -11,6 +10,7 @@ from grpc import StatusCode
 
 from assign_core import InvalidInput
 from assign_core.presets import PRESETS
+from assign_core.result import Counts
 from assign_proto import assign_pb2 as pb
 from assign_proto import codec
 from assign_proto.codec import Failure
@@ -20,6 +20,8 @@ from assign_server.admission import Admission, Ticket, Unavailable, overloaded
 from assign_server.workers import Answer, Workers, failure
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+Response: TypeAlias = tuple[bytes, list[Counts | Failure]]
+"""A reply, and what became of each batch in it."""
 
 
 class Service:
@@ -27,7 +29,7 @@ class Service:
         self._workers, self._admission, self._max_streams = workers, admission, max_streams
         self._streams = 0
         self._idle: set[asyncio.Task[Any]] = set()
-        self._durations = {m: metrics.DURATION.labels(m) for m in ("Assign", "AssignStream")}
+        self._loop = asyncio.get_running_loop()
 
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
@@ -50,9 +52,9 @@ class Service:
         except Unavailable as error:
             await abort(context, "Assign", failure(error))
         _task().add_done_callback(ticket.release)  # the task goes on to send the reply
-        reply, failed = await self._answer("Assign", [request], ticket)
-        if failed:
-            await context.abort(*failed)
+        reply, (outcome,) = await self._answer("Assign", [memoryview(request)], ticket)
+        if isinstance(outcome, Failure):
+            await context.abort(*outcome)
         return reply
 
     async def _assign_stream(self, _: object, context: Context) -> None:
@@ -78,8 +80,10 @@ class Service:
         try:
             ticket = self._admission.admit(len(message))
         except Unavailable as error:
-            reply, _ = _respond("AssignStream", [failure(error)] * len(requests))
-            del message, requests
+            refusals = [failure(error)] * len(requests)
+            del message, requests  # unaccounted, and the reader may stall
+            metrics.count_request("AssignStream", StatusCode.UNAVAILABLE, len(refusals))
+            reply = codec.encode_stream_response(refusals)
             await context.write(reply)
             return True
         try:
@@ -103,20 +107,21 @@ class Service:
         await context.abort(StatusCode.UNAVAILABLE, "the server is shutting down; retry")
 
     async def _answer(
-        self, method: str, requests: Sequence[bytes], ticket: Ticket
-    ) -> tuple[bytes, Failure | None]:
+        self, method: str, requests: Sequence[memoryview], ticket: Ticket
+    ) -> Response:
         start, size = time.perf_counter(), ticket.size
-        respond = partial(_respond, method)
+        respond = _stream_response if method == "AssignStream" else _unary_response
         try:
-            reply, failed = await self._workers.answer(requests, ticket, respond)
+            reply, outcomes = await self._workers.answer(requests, ticket, respond)
         except (Unavailable, MemoryError) as error:
-            reply, failed = respond([failure(error)] * len(requests))
+            reply, outcomes = respond([failure(error)] * len(requests))
         except asyncio.CancelledError:
             metrics.count_request(method, StatusCode.CANCELLED, len(requests))
             raise
         ticket.resize(size + len(reply))
-        self._durations[method].observe(time.perf_counter() - start)
-        return reply, failed
+        # This runs as soon as the reply is on its way, so the client does not wait for it.
+        self._loop.call_soon(metrics.count_message, method, outcomes, time.perf_counter() - start)
+        return reply, outcomes
 
     async def _list_presets(self, _: bytes, __: Context) -> bytes:
         metrics.count_request("ListPresets", StatusCode.OK)
@@ -124,13 +129,17 @@ class Service:
         return pb.ListPresetsResponse(presets=presets).SerializeToString()
 
 
-def _respond(method: str, answers: list[Answer]) -> tuple[bytes, Failure | None]:
-    """The reply to a message, or the status with which a unary call must end."""
-    for answer in answers:
-        metrics.count_request(method, answer.code if isinstance(answer, Failure) else StatusCode.OK)
-    if method == "AssignStream":
-        return codec.encode_stream_response(answers), None
-    return (b"", answers[0]) if isinstance(answers[0], Failure) else (answers[0].to_bytes(), None)
+def _stream_response(answers: list[Answer]) -> Response:
+    return codec.encode_stream_response(answers), [_outcome(answer) for answer in answers]
+
+
+def _unary_response(answers: list[Answer]) -> Response:
+    (answer,) = answers
+    return b"" if isinstance(answer, Failure) else answer.to_bytes(), [_outcome(answer)]
+
+
+def _outcome(answer: Answer) -> Counts | Failure:
+    return answer if isinstance(answer, Failure) else answer.counts
 
 
 async def abort(context: Context, method: str, why: Failure) -> NoReturn:

@@ -29,6 +29,8 @@ Stage: TypeAlias = Batch | Failure | tuple[Batch, Assignment]
 INLINE_BYTES, INLINE_PAIRS = 2**17, 50_000
 THREADS = 2  # one huge request leaves a thread for the others
 
+_ON_CPU = metrics.BATCHES.labels("cpu")
+
 
 def failure(error: Exception) -> Failure:
     """The one place where errors become status codes."""
@@ -48,7 +50,7 @@ def pairs(batch: Batch) -> int:
 def run_kernel(batch: Batch, limits: Limits) -> Assignment:
     rule: type = type(batch.layout.head.rule)
     result = runner("numba", rule)(batch.targets, batch.layout, limits)
-    metrics.child(metrics.BATCHES, "cpu").inc()
+    _ON_CPU.inc()
     return result
 
 
@@ -61,7 +63,7 @@ class Workers:
         self._turn = asyncio.Semaphore(THREADS)
 
     async def answer(
-        self, requests: Sequence[bytes], ticket: Ticket, finish: Callable[[list[Answer]], T]
+        self, requests: Sequence[memoryview], ticket: Ticket, finish: Callable[[list[Answer]], T]
     ) -> T:
         """`finish` of the answers to serialized AssignRequests, called where they were made."""
         if ticket.size <= INLINE_BYTES:
@@ -82,7 +84,7 @@ class Workers:
     def _in_thread(self, work: Callable[[], T]) -> "asyncio.Future[T]":
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    def _decode(self, requests: Sequence[bytes]) -> list[Stage]:
+    def _decode(self, requests: Sequence[memoryview]) -> list[Stage]:
         stages: list[Stage] = []
         for request in requests:
             try:
@@ -128,7 +130,6 @@ class Workers:
                 else:
                     batch, result = stage
                 answers.append(reply := codec.encode_response(result, batch.omit))
-                metrics.count_batch(result.counts)
                 size += reply.size
             except Exception as error:
                 answers.append(failure(error))
