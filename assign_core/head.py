@@ -8,15 +8,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from assign_core.box_forms import BoxForm, DarknetBoxes, YoloV1Boxes, YoloV5Boxes
+from assign_core.box_forms import (
+    BoxForm,
+    DarknetBoxes,
+    DeltaBoxes,
+    DistanceBoxes,
+    YoloV1Boxes,
+    YoloV5Boxes,
+)
 from assign_core.checks import MAX_ANCHORS, MAX_INDEX, MAX_LEVELS, count, number
 from assign_core.collisions import POLICIES, Collisions
 from assign_core.errors import InvalidInput, needs
-from assign_core.rules import CenterCell, Rule, ShapeIoU, SizeRatio
+from assign_core.rules import ATSS, FCOS, CenterCell, MaxIoU, ModernRule, Rule, ShapeIoU, SizeRatio
+from assign_core.rules.modern import Spacing
 
 Sizes: TypeAlias = Sequence[Sequence[float]]
 """(width, height) pairs in input pixels."""
@@ -28,6 +36,9 @@ USUAL_FORMS: dict[type, BoxForm] = {
     CenterCell: YoloV1Boxes(),
     ShapeIoU: DarknetBoxes(),
     SizeRatio: YoloV5Boxes(),
+    MaxIoU: DeltaBoxes(),
+    ATSS: DeltaBoxes(xy_weight=10, wh_weight=5),
+    FCOS: DistanceBoxes(),
 }
 
 
@@ -42,6 +53,11 @@ class Head:
     rescue: treat a label that fits no anchor as fitting its best one.
     table, masks: set by `from_table` when the levels do not simply partition the anchors.
     box_form: for `encode` and `decode`; None is the rule's usual one. It never changes the rows.
+
+    For `MaxIoU`, `ATSS` and `FCOS`, which place anchors on the image:
+    anchors_at: whether anchors sit on their cell's top-left "corner" or its "centre".
+    spacing: cells are a "stride" apart, or the "image" size // the grid's; None is as in the
+        rule's original.
     """
 
     anchors: Sequence[Sizes] | None
@@ -53,6 +69,8 @@ class Head:
     table: Sizes | None = dataclasses.field(default=None, kw_only=True)
     masks: Sequence[Sequence[int]] | None = dataclasses.field(default=None, kw_only=True)
     box_form: BoxForm | None = dataclasses.field(default=None, kw_only=True)
+    anchors_at: Literal["corner", "centre"] = dataclasses.field(default="corner", kw_only=True)
+    spacing: Spacing | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.rule, Rule):
@@ -73,6 +91,26 @@ class Head:
             self._check_table()
         if self.box_form is not None:
             self._check_box_form()
+        self._check_options()
+
+    def _check_options(self) -> None:
+        """Refuse what the rule would otherwise ignore."""
+        if self.anchors_at not in ("corner", "centre"):
+            raise InvalidInput(
+                f"anchors_at is {self.anchors_at!r}; it must be 'corner' or 'centre'"
+            )
+        if self.spacing not in (None, "stride", "image"):
+            raise InvalidInput(f"spacing is {self.spacing!r}; it must be 'stride', 'image' or None")
+        name = type(self.rule).__name__
+        if not isinstance(self.rule, ModernRule):
+            if self.anchors_at != "corner" or self.spacing is not None:
+                raise InvalidInput(f"{name} compares sizes, so it takes no anchors_at or spacing")
+        elif self.collisions != "keep":
+            raise InvalidInput(f"{name} gives each slot to one label, so it takes no collisions")
+        elif self.rescue:
+            raise InvalidInput(f"{name} takes no rescue; MaxIoU has allow_low_quality instead")
+        elif self.spacing == self.rule.usual_spacing:
+            self._set(spacing=None)
 
     def _check_box_form(self) -> None:
         form = self.box_form
@@ -163,6 +201,11 @@ class Head:
     def anchor_counts(self) -> tuple[int, ...]:
         """A on each level. A head without anchors has one slot a cell."""
         return (1,) * len(self.strides) if self.anchors is None else tuple(map(len, self.anchors))
+
+    @property
+    def anchor_offset(self) -> float:
+        """Where anchors sit in their cell, in cells."""
+        return 0.5 if self.anchors_at == "centre" else 0.0
 
     def as_table(self) -> tuple[Sizes, Sequence[Sequence[int]]]:
         """The arguments `anchors` and `masks` of `from_table`.

@@ -5,9 +5,13 @@ from functools import lru_cache
 from itertools import permutations
 from typing import Any
 
+import numpy as np
+
+from assign_core.arrays import Array
 from assign_core.checks import MAX_CELLS, MAX_INDEX, count
 from assign_core.errors import InvalidInput
 from assign_core.head import Head
+from assign_core.rules import ModernRule
 
 CACHED_LAYOUTS = 256  # multi-scale training uses a few dozen
 
@@ -20,6 +24,14 @@ class Layout:
     shapes: tuple[tuple[int, int], ...]  # (height, width) in cells
     image_size: tuple[int, int]  # (height, width) in pixels
     batch_size: int | None
+
+    @property
+    def spacings(self) -> Array:
+        """(L, 2) float32: the pixels from one cell's anchors to the next one's, in x and y."""
+        head, rule = self.head, self.head.rule
+        if isinstance(rule, ModernRule) and (head.spacing or rule.usual_spacing) == "image":
+            return (np.array(self.image_size) // self.shapes)[:, ::-1].astype(np.float32)
+        return np.array([(stride, stride) for stride in head.strides], np.float32)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _checked, (self.head, self.shapes, self.image_size, self.batch_size)
@@ -65,7 +77,12 @@ def _checked(head: Head, shapes: Any, image_size: Any, batch_size: Any) -> Layou
     if len(image_size) != 2:
         raise InvalidInput(f"image_size is {image_size}; it must be (height, width)")
     height, width = (count("a side of image_size", side, MAX_INDEX) for side in image_size)
-    return Layout(head, grids, (height, width), min(batch_sizes, default=None))
+    layout = Layout(head, grids, (height, width), min(batch_sizes, default=None))
+    if not layout.spacings.all():
+        raise InvalidInput(
+            f"the grids {grids} have more cells than image_size {layout.image_size} has pixels"
+        )
+    return layout
 
 
 def _grid(head: Head, level: int, shape: tuple[Any, ...]) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from assign_core.box_forms import DarknetBoxes
 from assign_core.head import Head
-from assign_core.rules import CenterCell, ShapeIoU
+from assign_core.rules import ATSS, FCOS, CenterCell, MaxIoU, ShapeIoU
 
 _V3 = [
     [(10, 13), (16, 30), (33, 23)],
@@ -35,6 +35,17 @@ _V2_VOC_CELLS = [
     (9.47112, 4.84053),
     (11.2364, 10.0071),
 ]
+_FPN = (8, 16, 32, 64, 128)
+
+
+def _retinanet(stride: int) -> list[tuple[int, int]]:
+    """Three shapes of three sizes, from four strides up, with corners on whole pixels."""
+    sides = [int(4 * stride * 2 ** (third / 3)) for third in range(3)]
+    return [
+        (2 * round(side / ratio**0.5 / 2), 2 * round(side * ratio**0.5 / 2))
+        for ratio in (0.5, 1, 2)
+        for side in sides
+    ]
 
 
 def _yolov2(cells: list[tuple[float, float]]) -> Head:
@@ -57,4 +68,7 @@ PRESETS: dict[str, Head] = {
     "yolov7": Head(_V4, (8, 16, 32)),
     "yolov7-tiny": Head(_V3, (8, 16, 32)),
     "yolov7-w6": Head(_P6, (8, 16, 32, 64)),
+    "retinanet": Head([_retinanet(s) for s in _FPN], _FPN, MaxIoU()),
+    "atss": Head([[(8 * s, 8 * s)] for s in _FPN], _FPN, ATSS()),
+    "fcos": Head([[(s, s)] for s in _FPN], _FPN, FCOS()),
 }

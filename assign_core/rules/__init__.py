@@ -2,8 +2,19 @@
 
 from typing import TypeAlias
 
+from assign_core.rules.modern import ATSS, FCOS, MaxIoU, ModernRule
 from assign_core.rules.yolo import CenterCell, ShapeIoU, SizeRatio, YoloRule
 
-Rule: TypeAlias = SizeRatio | ShapeIoU | CenterCell
+Rule: TypeAlias = YoloRule | ModernRule
 
-__all__ = ["CenterCell", "Rule", "ShapeIoU", "SizeRatio", "YoloRule"]
+__all__ = [
+    "ATSS",
+    "FCOS",
+    "CenterCell",
+    "MaxIoU",
+    "ModernRule",
+    "Rule",
+    "ShapeIoU",
+    "SizeRatio",
+    "YoloRule",
+]
