@@ -70,3 +70,24 @@ def random_targets(seed, n, images=4):
     ids = rng.integers(images, size=n), rng.integers(3, size=n)
     size = np.exp(rng.uniform(-5.5, -0.2, (n, 1)) + rng.normal(0, 0.4, (n, 2))).clip(0, 1)
     return np.column_stack([*ids, rng.random((n, 2)), size]).astype(np.float32)
+
+
+def edge_targets(seed, n, head, shapes, images=3):
+    """Labels on, and a few floats beside, cell edges, half cells and the size thresholds."""
+    rng = np.random.default_rng(seed)
+    level = rng.integers(len(shapes), size=n)
+    grids = np.array(shapes)[level, ::-1]
+    table, masks = head.as_table()
+    anchors = np.array([table[rng.choice(masks[i])] for i in level]).reshape(n, 2)
+    anchors = anchors / np.array(head.strides)[level, None] / grids
+    limit = getattr(head.rule, "anchor_t", 4.0)
+    sizes = anchors * rng.choice([1 / limit, 1, 1, limit, 1.3], (n, 2))
+    centres = rng.integers(2 * grids + 1) / (2 * grids)
+    boxes = np.hstack([centres, sizes.clip(0, 1.9)]).astype(np.float32)
+    nudged = (boxes.view(np.int32) + rng.integers(-2, 3, (n, 4), np.int32)).clip(0)
+    targets = random_targets(seed, n, images)
+    on_edge = rng.random((n, 4)) < 0.8
+    targets[:, 2:] = np.where(on_edge, nudged.view(np.float32), targets[:, 2:])
+    outside = rng.random((n, 2)) < 0.03
+    targets[:, 2:4] = np.where(outside, rng.choice([-0.01, -0.004, 1.01], (n, 2)), targets[:, 2:4])
+    return targets
