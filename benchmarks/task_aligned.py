@@ -1,0 +1,108 @@
+"""TaskAligned against ultralytics' TaskAlignedAssigner: time and peak memory of one call."""
+
+import ctypes
+import re
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from assign_core.training.task_aligned import TaskAligned
+from benchmarks import peers  # noqa: F401
+from benchmarks.harness import duration, header, options, race, row, versus
+from benchmarks.task_aligned_inputs import trained_like_inputs
+from benchmarks.workloads import batches
+
+SETTINGS = {"topk": 10, "num_classes": 80, "alpha": 0.5, "beta": 6.0}  # as in training
+
+
+def whole_image_boxes(per_image):
+    """The worst case: nearly every anchor is inside every box, and the original pads nothing."""
+    rng = np.random.default_rng(0)
+    images = np.arange(16).repeat(per_image)
+    boxes = rng.uniform([0, 0.49, 0.49, 0.96, 0.96], [80, 0.51, 0.51, 1, 1], (len(images), 5))
+    boxes[:, 0] //= 1
+    return np.column_stack([images, boxes]).astype(np.float32)
+
+
+def cases(args):
+    """(name, a list of target arrays, the batch size)."""
+    for workload in args.workloads:
+        arrays, batch_size = batches(workload, args.data)
+        yield workload, arrays[: args.batches], batch_size
+    if args.extremes:
+        dense = batches("dense", args.data)[0][0]
+        for name, images in (("spread evenly", 16), ("in two images", 2)):
+            moved = dense.copy()
+            moved[:, 0] = np.arange(len(dense)) % images
+            yield f"dense labels {name}", [moved], 16
+        for count in (1, 30):
+            yield f"whole-image boxes, {count} an image", [whole_image_boxes(count)], 16
+
+
+def peak_bytes(call, device):
+    """How far one call raises the GPU's allocated memory, or the process's resident memory."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        call()
+        return torch.cuda.max_memory_allocated(device) - before
+
+    def high_water():
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory unseen (Linux, glibc)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = high_water()
+    call()
+    return high_water() - before
+
+
+def measure(arrays, batch_size, args):
+    """({name: seconds of each call}, {name: peak bytes of each batch})."""
+    inputs = [[x.to(args.device) for x in trained_like_inputs(t, batch_size)] for t in arrays]
+    peer = import_module("ultralytics.utils.tal").TaskAlignedAssigner(**SETTINGS, topk2=args.topk2)
+    ours = TaskAligned(**SETTINGS, topk2=args.topk2)
+
+    def run(assigner, i):
+        assigner(*inputs[i])
+        if args.device.type == "cuda":
+            torch.cuda.synchronize(args.device)
+
+    assigners = {"peer": peer, "five": ours, "positives": ours.positives}
+    contenders = {name: partial(run, assigner) for name, assigner in assigners.items()}
+    times = race(contenders, len(inputs), args.rounds)
+    return times, {
+        name: [peak_bytes(partial(call, i), args.device) for i in range(len(inputs))]
+        for name, call in contenders.items()
+    }
+
+
+def main():
+    args = options(
+        __doc__,
+        ("sparse", "mosaic", "dense"),
+        device={"type": torch.device, "default": "cpu"},
+        batches={"type": int, "default": 8, "help": "how many to rotate over, at 45 MB each"},
+        topk2={"type": int, "help": "1 for YOLO26's one-to-one head"},
+        extremes={"action": "store_true", "help": "add crowded images and very large boxes"},
+    )
+    torch.set_num_threads(1)
+    results = {
+        name: (np.mean([len(x) for x in arrays]), *measure(arrays, batch_size, args))
+        for name, arrays, batch_size in cases(args)
+    }
+    header("Time", "Labels", "Peer", "Five outputs", "Positives only")
+    for name, (labels, times, _) in results.items():
+        cells = (versus(times["peer"], times[x]) for x in ("five", "positives"))
+        row(name, f"{labels:,.0f}", duration(np.median(times["peer"])), *cells)
+    header("Peak memory, median batch", "Peer", "Five outputs", "Positives only")
+    for name, (_, _, peaks) in results.items():
+        peer, *ours = (np.median(x) / 1e6 for x in peaks.values())
+        row(name, f"{peer:,.0f} MB", *(f"{x / peer:.1%} ({x:.0f} MB)" for x in ours))
+
+
+if __name__ == "__main__":
+    main()
