@@ -1,0 +1,371 @@
+"""assign_core.training without the originals; tests/peers/test_training.py compares with them."""
+
+import io
+import math
+import pickle
+import subprocess
+import sys
+from multiprocessing.reduction import ForkingPickler
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from assign_core import Assignment, Head, InvalidInput, SizeRatio, assign
+from assign_core.presets import PRESETS
+from assign_core.result import Counts
+from assign_core.training import (
+    AssignCollate,
+    BuildSegmentTargets,
+    BuildTargets,
+    DetectionLoss,
+)
+from assign_core.training.loss import complete_iou
+from tests.support import YOLOV5, assert_identical, assert_same, random_targets
+
+SIZE = (96, 128)
+TARGETS = torch.from_numpy(random_targets(0, 40))
+SIZES = [(64, 64), (96, 160), (160, 96), (100, 75)]
+
+
+def predictions(size=SIZE, images=4, classes=3, head=YOLOV5):
+    random = torch.Generator().manual_seed(0)
+    return [
+        torch.randn(images, anchors, *grid, 5 + classes, generator=random).requires_grad_()
+        for anchors, grid in zip(head.anchor_counts, head.grids(size), strict=True)
+    ]
+
+
+def made_for(head=YOLOV5, size=SIZE, targets=TARGETS, images=4):
+    return assign(targets, head.grids(size), head, batch_size=images, image_size=size)
+
+
+def leaves(value):
+    if isinstance(value, torch.Tensor):
+        return [value.detach()]
+    return [leaf for item in value for leaf in leaves(item)]
+
+
+def assert_all_identical(actual, expected):
+    for ours, theirs in zip(leaves(actual), leaves(expected), strict=True):
+        assert_identical(ours, theirs)
+
+
+def never(*_args, **_keywords):
+    raise AssertionError("assigned again")
+
+
+def numbered_batch(number):
+    """Stands for a collate function. The last image has no labels, and batch 0 has none at all."""
+    targets = torch.from_numpy(random_targets(number, 9 * number, images=3))
+    return torch.zeros(4, 3, *SIZES[number % len(SIZES)]), targets, f"batch {number}"
+
+
+def check_loader(collate, **options):
+    loader = DataLoader(range(6), batch_size=None, collate_fn=collate, **options)
+    batches = list(loader)
+    assert [batch[2] for batch in batches] == [f"batch {number}" for number in range(6)]
+    for images, targets, _, result in batches:
+        size = tuple(images.shape[2:])
+        assert_same(result, made_for(collate.head, size, targets))
+        assert (result.head, result.image_size, result.batch_size) == (collate.head, size, 4)
+    return batches
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_assign_each_batch_at_its_own_size(start):
+    collate = AssignCollate(numbered_batch, YOLOV5)
+    check_loader(collate, num_workers=1, multiprocessing_context=start)
+
+
+def test_workers_can_use_the_service(client):
+    collate = AssignCollate(numbered_batch, YOLOV5, assign=client.assign)
+    check_loader(collate, num_workers=2, multiprocessing_context="fork")
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_collate_serves_every_preset(name):
+    check_loader(AssignCollate(numbered_batch, PRESETS[name]))
+
+
+def test_a_result_crosses_to_another_process_as_one_tensor():
+    tensors = []
+
+    class Counting(ForkingPickler):
+        def persistent_id(self, value):
+            if isinstance(value, torch.Tensor | np.ndarray):
+                tensors.append(value)
+                return len(tensors)
+            return None
+
+    *_, result = AssignCollate(numbered_batch, YOLOV5)(5)
+    assert len(result.levels) == 3  # views that were made must not travel
+    Counting(io.BytesIO()).dump(result)
+    assert [id(tensor) for tensor in tensors] == [id(result.buffer)]
+
+
+def test_forked_workers_inherit_a_loaded_kernel():
+    code = (
+        "import sys; from assign_core import Head; from assign_core.training import AssignCollate\n"
+        "AssignCollate(list, Head.preset('yolov5'), assign=print)\n"
+        "assert 'numba' not in sys.modules\n"
+        "AssignCollate(list, Head.preset('yolov5'))\n"
+        "assert 'numba' in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_without_torch_the_import_names_the_extra():
+    code = "import sys; sys.modules['torch'] = None; import assign_core.training"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "assign_core.training needs torch, which comes with labelassign's 'torch' extra" in error
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        [torch.zeros(4, 3, *SIZE), TARGETS],
+        ([torch.zeros(1, *SIZE)] * 4, TARGETS),
+        (np.zeros((4, 3, *SIZE), np.uint8), TARGETS.numpy()),
+        (torch.zeros(4, 12, *SIZE), TARGETS.tolist()),
+    ],
+)
+def test_collate_takes_the_usual_kinds_of_batch(batch):
+    images, targets, result = AssignCollate(lambda _: batch, YOLOV5)(None)
+    assert images is batch[0]
+    assert targets is batch[1]
+    assert_same(result, made_for())
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ({"img": 0, "cls": 1}, "must return .images, targets"),
+        (torch.zeros(4, 3, 8, 8), "must return .images, targets"),
+        ((TARGETS, torch.zeros(4, 3, 8, 8)), "must be the images"),
+        ((["a.jpg"] * 4, TARGETS), "must be the images"),
+        ((torch.zeros(4, 64, 64, 3), TARGETS), "channels last"),
+        (([torch.zeros(3, 64, 64), torch.zeros(3, 32, 64)], TARGETS), "one size"),
+        ((torch.zeros(3, 3, 64, 64), TARGETS), "batch_size is 3"),
+    ],
+)
+def test_collate_refuses_other_batches(batch, message):
+    with pytest.raises(InvalidInput, match=message):
+        AssignCollate(lambda _: batch, YOLOV5)(None)
+
+
+def test_a_bad_label_in_a_worker_reaches_the_loop():
+    collate = AssignCollate(lambda _: (torch.zeros(1, 3, 64, 64), [[0, 0, 32, 32, 9, 9]]), YOLOV5)
+    loader = DataLoader([0], collate_fn=collate, num_workers=1, multiprocessing_context="fork")
+    batches = iter(loader)
+    with pytest.raises(InvalidInput, match="look like pixels"):
+        next(batches)
+    assert list(batches) == []  # and the worker ends
+
+
+def test_the_drop_in_follows_each_calls_grids():
+    build_targets = pickle.loads(pickle.dumps(BuildTargets(YOLOV5)))
+    for size in SIZES:
+        expected = made_for(size=size).as_yolov5()
+        for targets in (TARGETS, TARGETS.numpy(), TARGETS.tolist()):
+            assert_all_identical(build_targets(predictions(size), targets), expected)
+
+
+def test_the_result_goes_to_the_predictions_device():
+    elsewhere = [level.to("meta") for level in predictions()]
+    for given in (TARGETS, made_for(), made_for().numpy()):
+        assert {x.device.type for x in leaves(BuildTargets(YOLOV5)(elsewhere, given))} == {"meta"}
+
+
+def segment_targets(head, **options):
+    return BuildSegmentTargets(head, overlap=True, **options)
+
+
+CONSUMERS = [BuildTargets, segment_targets, DetectionLoss]
+STALE = {
+    "other anchors": lambda: made_for(YOLOV5.replace(anchors=np.array(YOLOV5.anchors) * 1.01)),
+    "the grids": lambda: made_for(size=SIZE[::-1]),
+    "a head with rule": lambda: made_for(YOLOV5.replace(rule=SizeRatio(anchor_t=3))),
+    "a head with collisions": lambda: made_for(YOLOV5.replace(collisions="first")),
+    "a head with rescue": lambda: made_for(YOLOV5.replace(rescue=True)),
+    "a head with strides": lambda: made_for(YOLOV5.replace(strides=(4, 8, 16)), (48, 64)),
+    "5 images": lambda: made_for(images=5),
+}
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_a_fitting_result_is_used_as_it_is(consumer):
+    expected = consumer(YOLOV5)(predictions(), TARGETS)
+    use = consumer(YOLOV5.replace(num_classes=3), assign=never)
+    for result in (made_for(), made_for(images=None).numpy()):
+        result = pickle.loads(pickle.dumps(result))
+        assert_all_identical(use(predictions(), (TARGETS, result)), expected)
+        if consumer is not segment_targets:
+            assert_all_identical(use(predictions(), result), expected)
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_each_can_assign_through_the_service(consumer, client):
+    calls = []
+
+    def remote(*arguments):
+        calls.append(arguments)
+        return client.assign(*arguments)
+
+    actual = consumer(YOLOV5, assign=remote)(predictions(), TARGETS)
+    assert len(calls) == 1
+    assert_all_identical(actual, consumer(YOLOV5)(predictions(), TARGETS))
+
+
+@pytest.mark.parametrize("consumer", [BuildTargets, DetectionLoss])
+@pytest.mark.parametrize("cause", STALE)
+def test_a_stale_result_alone_is_an_error(consumer, cause):
+    with pytest.raises(InvalidInput, match=f"made for {cause}"):
+        consumer(YOLOV5)(predictions(), STALE[cause]())
+
+
+@pytest.mark.parametrize("consumer", CONSUMERS)
+@pytest.mark.parametrize("cause", [*STALE, "39 labels"])
+def test_a_stale_result_with_its_targets_is_replaced_with_one_warning(consumer, cause, caplog):
+    stale = STALE[cause]() if cause in STALE else made_for(targets=TARGETS[1:])
+    use = consumer(YOLOV5)
+    outputs = [use(predictions(), (TARGETS, stale)) for _ in range(2)]
+    (said,) = caplog.messages
+    assert f"made for {cause}" in said
+    assert_all_identical(outputs, [use(predictions(), TARGETS)] * 2)
+
+
+def test_a_result_without_a_batch_size_is_checked_by_its_labels():
+    with pytest.raises(InvalidInput, match="4 images, but the predictions are for 3"):
+        DetectionLoss(YOLOV5)(predictions(images=3), made_for(images=None))
+
+
+def test_segmentation_needs_the_targets():
+    with pytest.raises(InvalidInput, match=r"pass \(targets, result\)"):
+        segment_targets(YOLOV5)(predictions(), made_for())
+
+
+@pytest.mark.parametrize("make", [*CONSUMERS, lambda head: AssignCollate(list, head)])
+def test_a_model_is_not_a_head(make):
+    with pytest.raises(InvalidInput, match=r"Head\.from_model"):
+        make(torch.nn.Identity())
+
+
+def test_complete_iou_by_hand():
+    a = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 2], [0, 0, 2, 2]])
+    b = torch.tensor([[0.0, 0, 2, 2], [1, 0, 2, 2], [0, 0, 2, 1]])
+    aspect = (2 / math.pi * (math.atan(2) - math.atan(1))) ** 2
+    # The same box; shifted, in a hull of 3 x 2; half as high.
+    expected = [1, 1 / 3 - 1 / 13, 1 / 2 - aspect**2 / (1 / 2 + aspect)]
+    assert complete_iou(a, b).tolist() == pytest.approx(expected, abs=1e-6)
+
+
+ONE_SLOT = Head([[(8, 8)]], (8,), SizeRatio(reach=0))
+ON_ITS_ANCHOR = torch.tensor([[0, 1, 0.25, 0.25, 0.5, 0.5]])  # fills the first of 2 x 2 cells
+
+
+def test_loss_by_hand():
+    # Zero logits predict the anchor, mid-cell, and a half for every probability.
+    logits = torch.zeros(2, 1, 2, 2, 7, requires_grad=True)
+    loss, parts = DetectionLoss(ONE_SLOT)([logits], ON_ITS_ANCHOR)
+    assert parts.tolist() == pytest.approx([0, 4 * math.log(2), 0.5 * math.log(2)], abs=1e-6)
+    assert loss.tolist() == pytest.approx([2 * 4.5 * math.log(2)])
+    loss.backward()
+    assert logits.grad[..., 4].flatten().sign().tolist() == [-1] + [1] * 7
+    assert logits.grad[0, 0, 0, 0, 5:].sign().tolist() == [1, -1]
+
+
+def test_an_ignored_slot_is_left_out_of_the_objectness():
+    plain = assign(ON_ITS_ANCHOR, [(2, 2)], ONE_SLOT)
+    buffer = torch.cat([plain.buffer, torch.tensor([0, 0, 1, 0])])  # b, a, gj, gi
+    result = Assignment(plain.layout, Counts([1], [1], 0, 1), buffer)
+    logits = torch.zeros(1, 1, 2, 2, 7, requires_grad=True)
+    loss, parts = DetectionLoss(ONE_SLOT, balance=[1])([logits], result)
+    loss.backward()
+    assert parts[1].item() == pytest.approx(math.log(2))
+    assert logits.grad[..., 4].flatten().sign().tolist() == [-1, 1, 0, 1]
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_loss_can_learn_the_boxes_of_every_preset(name):
+    head = PRESETS[name]
+    result = made_for(head, (256, 256), [[0, 1, 0.44, 0.57, 0.3, 0.36]], images=1)
+    criterion = DetectionLoss(head, box=1)
+    # FCOS's distances pass a ReLU, so they must start well above 0.
+    logits = [torch.full_like(x, 1.0).requires_grad_() for x in predictions((256, 256), 1, 3, head)]
+    optimizer = torch.optim.Adam(logits, lr=0.2, betas=(0.5, 0.9))
+    history = []
+    for _ in range(70):
+        optimizer.param_groups[0]["lr"] *= 0.97
+        optimizer.zero_grad()
+        loss, parts = criterion(logits, result)
+        loss.backward()
+        optimizer.step()
+        history.append(parts)
+    assert (history[-1] < history[0] * torch.tensor([0.2, 0.5, 0.5])).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_predictions_are_scored_in_float32(dtype):
+    halves = [level.to(dtype) for level in predictions()]
+    criterion = DetectionLoss(YOLOV5)
+    with torch.autocast("cpu", dtype):
+        actual = criterion(halves, TARGETS)
+    assert_all_identical(actual, criterion([level.float() for level in halves], TARGETS))
+
+
+@pytest.mark.parametrize("fl_gamma", [0, 0.5])
+@pytest.mark.parametrize("scale", [10, 40, 1000])
+def test_wild_predictions_give_finite_gradients(fl_gamma, scale):
+    logits = [level * scale for level in predictions()]
+    loss, _ = DetectionLoss(YOLOV5, fl_gamma=fl_gamma)(logits, TARGETS)
+    assert all(x.isfinite().all() for x in (loss, *torch.autograd.grad(loss, logits)))
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_outputs_of_zero_give_modest_gradients(name):
+    logits = [level * 0 for level in predictions(head=PRESETS[name])]
+    loss, _ = DetectionLoss(PRESETS[name])(logits, TARGETS)
+    assert all(gradient.abs().max() < 100 for gradient in torch.autograd.grad(loss, logits))
+
+
+def test_predictions_need_not_be_contiguous():
+    strided = [level.movedim(4, 2).contiguous().movedim(2, 4) for level in predictions()]
+    criterion = DetectionLoss(YOLOV5)
+    assert_all_identical(criterion(strided, TARGETS), criterion(predictions(), TARGETS))
+
+
+@pytest.mark.parametrize(
+    ("head", "logits", "message"),
+    [
+        (YOLOV5, predictions(classes=2), "has class 2, but the predictions have 2 classes"),
+        (YOLOV5, predictions(classes=-1), "5 . classes"),
+        (YOLOV5, [level.flatten(1, 2) for level in predictions()], "5 . classes"),
+        (YOLOV5, predictions()[:2], "2 levels"),
+        (YOLOV5.replace(num_classes=4), predictions(), "num_classes is 4"),
+    ],
+)
+def test_loss_refuses_predictions_of_another_model(head, logits, message):
+    with pytest.raises(InvalidInput, match=message):
+        DetectionLoss(head)(logits, made_for())
+
+
+@pytest.mark.parametrize(
+    "setting", [{"box": -1}, {"obj": math.nan}, {"label_smoothing": 2}, {"balance": [1, 1]}]
+)
+def test_loss_refuses_bad_settings(setting):
+    with pytest.raises(InvalidInput, match=next(iter(setting))):
+        DetectionLoss(YOLOV5, **setting)
+
+
+@pytest.mark.gpu
+def test_a_pinned_result_feeds_a_loss_on_the_gpu():
+    collate, criterion = AssignCollate(numbered_batch, YOLOV5), DetectionLoss(YOLOV5)
+    for images, targets, _, result in check_loader(collate, num_workers=1, pin_memory=True):
+        assert result.buffer.is_pinned() or not len(result.buffer)
+        logits = predictions(tuple(images.shape[2:]))
+        on_gpu = [level.cuda() for level in logits]
+        for given in (result, result.to("cuda", non_blocking=True), targets, targets.cuda()):
+            actual = criterion(on_gpu, given)
+            torch.testing.assert_close(actual, criterion(logits, targets), check_device=False)
