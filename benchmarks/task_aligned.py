@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from assign_core.training.task_aligned import TaskAligned
+from assign_core.training import TaskAligned
 from benchmarks import peers  # noqa: F401
 from benchmarks.harness import duration, header, options, race, row, versus
 from benchmarks.task_aligned_inputs import trained_like_inputs
 from benchmarks.workloads import batches
 
-SETTINGS = {"topk": 10, "num_classes": 80, "alpha": 0.5, "beta": 6.0}  # as in training
+SETTINGS = {"topk": 10, "alpha": 0.5, "beta": 6.0}  # as in training
 
 
 def whole_image_boxes(per_image):
     """The worst case: nearly every anchor is inside every box, and the original pads nothing."""
     rng = np.random.default_rng(0)
     images = np.arange(16).repeat(per_image)
-    boxes = rng.uniform([0, 0.49, 0.49, 0.96, 0.96], [80, 0.51, 0.51, 1, 1], (len(images), 5))
+    boxes = rng.uniform([0, 0.49, 0.49, 0.96, 0.96], [10, 0.51, 0.51, 1, 1], (len(images), 5))
     boxes[:, 0] //= 1
     return np.column_stack([images, boxes]).astype(np.float32)
 
@@ -62,9 +62,13 @@ def peak_bytes(call, device):
 
 def measure(arrays, batch_size, args):
     """({name: seconds of each call}, {name: peak bytes of each batch})."""
-    inputs = [[x.to(args.device) for x in trained_like_inputs(t, batch_size)] for t in arrays]
-    peer = import_module("ultralytics.utils.tal").TaskAlignedAssigner(**SETTINGS, topk2=args.topk2)
-    ours = TaskAligned(**SETTINGS, topk2=args.topk2)
+    inputs = [
+        [x.to(args.device) for x in trained_like_inputs(t, batch_size, num_classes=args.classes)]
+        for t in arrays
+    ]
+    settings = {**SETTINGS, "num_classes": args.classes, "topk2": args.topk2}
+    peer = import_module("ultralytics.utils.tal").TaskAlignedAssigner(**settings)
+    ours = TaskAligned(**settings)
 
     def run(assigner, i):
         assigner(*inputs[i])
@@ -86,6 +90,7 @@ def main():
         ("sparse", "mosaic", "dense"),
         device={"type": torch.device, "default": "cpu"},
         batches={"type": int, "default": 8, "help": "how many to rotate over, at 45 MB each"},
+        classes={"type": int, "default": 80, "help": "VisDrone (dense, huge) has only 10"},
         topk2={"type": int, "help": "1 for YOLO26's one-to-one head"},
         extremes={"action": "store_true", "help": "add crowded images and very large boxes"},
     )
@@ -98,10 +103,11 @@ def main():
     for name, (labels, times, _) in results.items():
         cells = (versus(times["peer"], times[x]) for x in ("five", "positives"))
         row(name, f"{labels:,.0f}", duration(np.median(times["peer"])), *cells)
-    header("Peak memory, median batch", "Peer", "Five outputs", "Positives only")
-    for name, (_, _, peaks) in results.items():
-        peer, *ours = (np.median(x) / 1e6 for x in peaks.values())
-        row(name, f"{peer:,.0f} MB", *(f"{x / peer:.1%} ({x:.0f} MB)" for x in ours))
+    for batch, pick in (("worst", np.max), ("median", np.median)):
+        header(f"Peak memory, {batch} batch", "Peer", "Five outputs", "Positives only")
+        for name, (_, _, peaks) in results.items():
+            peer, *ours = (pick(x) / 1e6 for x in peaks.values())
+            row(name, f"{peer:,.0f} MB", *(f"{x / peer:.1%} ({x:.0f} MB)" for x in ours))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from assign_core.training.task_aligned import TaskAligned
+from assign_core.training import TaskAligned
 from benchmarks import peers  # noqa: F401
 from benchmarks.task_aligned import peak_bytes
 from benchmarks.task_aligned_inputs import padded_labels, trained_like_inputs

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from assign_core import InvalidInput
-from assign_core.training.task_aligned import TaskAligned
+from assign_core.training import TaskAligned
 from assign_core.training.ultralytics import probe, use_task_aligned
 from benchmarks import peers  # noqa: F401
 
