@@ -1,0 +1,132 @@
+"""A data set through `assign`, some whole images at a time, so that memory stays flat."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from assign_core.arrays import Array
+from assign_core.checks import MAX_INDEX, count
+from assign_core.engine import assign
+from assign_core.formats.dataset import Dataset, Progress, silent
+from assign_core.head import Head
+from assign_core.layout import Layout, layout_for
+from assign_core.result import Assignment, Level, Slots
+
+ImageSize: TypeAlias = int | tuple[int, int]
+"""The side of a square input, or (height, width), in pixels."""
+
+CACHE_FRIENDLY = 2_048  # labels a batch, where only counts are kept
+LARGE = 50_000  # where rows are kept, in one batch's order if they can be
+
+
+def layout_at(head: Head, image_size: ImageSize) -> Layout:
+    """The head on an input. The class count is the data set's business, so it is dropped."""
+    sides = image_size if isinstance(image_size, tuple | list) else (image_size, image_size)
+    size = tuple(count("a side of the image size", side, MAX_INDEX) for side in sides)
+    return layout_for(head.replace(num_classes=None), head.grids(size), size)
+
+
+def level_names(head: Head) -> list[str]:
+    """P3 for stride 8, as in the papers."""
+    powers = [math.log2(stride) for stride in head.strides]
+    if all(power.is_integer() for power in powers) and len(set(powers)) == len(powers):
+        return [f"P{power:.0f}" for power in powers]
+    return [f"L{level}" for level in range(len(powers))]
+
+
+def batches(targets: Array, labels: int = CACHE_FRIENDLY) -> list[slice]:
+    """Runs of whole images, of about this many labels each. There is always one."""
+    images = np.ascontiguousarray(targets[:, 0])
+    starts = sorted({0, *np.searchsorted(images, images[::labels]).tolist()})
+    return [slice(*bounds) for bounds in pairwise([*starts, len(targets)])]
+
+
+def run(targets: Array, layout: Layout, call: Callable[..., Assignment] = assign) -> Assignment:
+    return call(targets, layout.shapes, layout.head, image_size=layout.image_size)
+
+
+def claims(targets: Array, layout: Layout) -> Assignment:
+    """What each label would get with no other in its image: `b` is then the label's row."""
+    alone = targets.copy()
+    alone[:, 0] = np.arange(len(alone))
+    return run(alone, layout)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The positives of a whole data set: `b` indexes its images, and `src` its labels."""
+
+    dataset: Dataset
+    layout: Layout
+    targets: Array  # (N, 6) float32: the letterboxed labels
+    levels: list[Level]
+    ignored: list[Slots]
+    unmatched: Array  # rows of targets
+
+    def as_arrays(self) -> dict[str, Array]:
+        """For `np.savez`. A level's columns end in its index, as in `gi_0`."""
+        arrays = {
+            "targets": self.targets,
+            "images": np.array(self.dataset.images),
+            "files": np.array(self.dataset.files),
+            "lines": self.dataset.lines,
+            "image_size": np.array(self.layout.image_size),
+            "shapes": np.array(self.layout.shapes),
+            "unmatched": self.unmatched,
+        }
+        for i, (level, ignored) in enumerate(zip(self.levels, self.ignored, strict=True)):
+            arrays |= {f"{name}_{i}": column for name, column in level._asdict().items()}
+            arrays[f"ignored_{i}"] = np.column_stack(ignored)
+        return arrays
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "images": self.dataset.images,
+            "files": self.dataset.files,
+            "targets": self.targets.tolist(),
+            "lines": self.dataset.lines.tolist(),
+            "image_size": self.layout.image_size,
+            "shapes": self.layout.shapes,
+            "positives": [len(level.b) for level in self.levels],
+            "unmatched": self.unmatched.tolist(),
+            "levels": [
+                {name: column.tolist() for name, column in level._asdict().items()}
+                | {"ignored": np.column_stack(ignored).tolist()}
+                for level, ignored in zip(self.levels, self.ignored, strict=True)
+            ],
+        }
+
+
+def assign_dataset(
+    dataset: Dataset,
+    head: Head,
+    image_size: ImageSize = 640,
+    *,
+    call: Callable[..., Assignment] = assign,
+    progress: Progress = silent,
+) -> Rows:
+    """Every row of a data set. `call` may be a client's `assign`."""
+    layout = layout_at(head, image_size)
+    targets = dataset.targets(layout.image_size)
+    levels, ignored, unmatched = [], [], []
+    for rows in progress(batches(targets, LARGE), "Assigning"):
+        result = run(targets[rows], layout, call)
+        levels.append([level._replace(src=level.src + rows.start) for level in result.levels])
+        ignored.append(result.ignored)
+        unmatched.append(result.unmatched + rows.start)
+    return Rows(
+        dataset,
+        layout,
+        targets,
+        [Level(*_joined(parts)) for parts in zip(*levels, strict=True)],
+        [Slots(*_joined(parts)) for parts in zip(*ignored, strict=True)],
+        np.concatenate(unmatched),
+    )
+
+
+def _joined(parts: Any) -> list[Array]:
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]

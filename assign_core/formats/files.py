@@ -1,0 +1,84 @@
+"""Where a data set's files lie, by the conventions of YOLO, VOC and COCO."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+# Paths are plain strings here: with 100,000 files, pathlib would cost more than reading them.
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".mpo", ".gif")
+NOT_LABELS = re.compile(r"(_?classes|labels|labelmap|requirements|(readme|licen[cs]e).*)\.txt")
+SKIPPED_FOLDERS = ("__MACOSX", "ImageSets")
+
+
+def read_text(path: str | Path) -> str:
+    # For small files, open() and its extra system calls cost more than the reading.
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        data = b"".join(iter(lambda: os.read(descriptor, 2**16), b""))
+    finally:
+        os.close(descriptor)
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def stem(name: str) -> str:
+    """An image's name without folders or an image suffix. Other dots are part of the name."""
+    name = name.rpartition("/")[2].rpartition("\\")[2]
+    return name.rpartition(".")[0] if is_image(name) else name
+
+
+def walk(root: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder and its files, sorted, through links but not through hidden entries."""
+    seen = set()
+    for folder, folders, files in os.walk(root, onerror=_raise, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(f for f in folders if f[0] != "." and f not in SKIPPED_FOLDERS)
+        yield folder, sorted(name for name in files if name[0] != ".")
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def swap(folder: str, old: str, new: str) -> str | None:
+    """`folder` with its last part named `old` replaced, if it has one."""
+    for parts in (Path(folder).parts, Path(folder).absolute().parts):
+        for i in reversed(range(len(parts))):
+            if parts[i].lower() == old:
+                return str(Path(*parts[:i], new, *parts[i + 1 :]))
+    return None
+
+
+def label_folder(image_folder: str) -> str:
+    """YOLO keeps labels in a twin of the images' folder, or beside the images."""
+    twin = swap(image_folder, "images", "labels")
+    return twin if twin and os.path.isdir(twin) else image_folder
+
+
+def label_file(image: str) -> str:
+    return os.path.join(label_folder(os.path.dirname(image)), stem(image) + ".txt")
+
+
+def pictures_in(folder: str | None) -> dict[str, str]:
+    """The image files of a folder, by stem."""
+    if folder is None or not os.path.isdir(folder or "."):
+        return {}
+    names = sorted(name for name in filter(is_image, os.listdir(folder or ".")) if name[0] != ".")
+    return {stem(name): os.path.join(folder, name) for name in names}
+
+
+def pictures_for(folder: str) -> dict[str, str]:
+    """The image files, by stem, that the label files of a folder may describe."""
+    twins = [("labels", "images"), ("annotations", "images"), ("annotations", "JPEGImages")]
+    found = pictures_in(os.path.join(folder, "images"))
+    for old, new in twins:
+        found |= pictures_in(swap(folder, old, new))
+    return found | pictures_in(folder)
