@@ -26,13 +26,21 @@ def to_numpy(array: Array) -> Array:
     return array.numpy(force=True) if is_tensor(array) else array
 
 
+def to_tensor(array: Array) -> Array:
+    """Shares the memory of a NumPy array. torch must have been imported."""
+    if not isinstance(array, np.ndarray):
+        return array
+    tensor = sys.modules["torch"].from_numpy(array)
+    # NumPy gives an empty array a stride of 0, which torch will not view as another type.
+    return tensor if array.size else tensor.new_empty(array.shape)
+
+
 def like(array: Array, model: object) -> Array:
     """`array` as a tensor on the device of `model` if that is a tensor, else as NumPy."""
     if not is_tensor(model):
         return to_numpy(array)
     tensor: Array = model
-    if isinstance(array, np.ndarray):
-        array = sys.modules["torch"].from_numpy(array)
+    array = to_tensor(array)
     return array if tensor.is_cpu and array.is_cpu else array.to(tensor.device)
 
 

@@ -260,7 +260,7 @@ def checked_strides(strides: Any) -> tuple[float, ...]:
 def _sizes(name: str, sizes: Any, most: int) -> Sizes:
     pairs = []
     for i, size in enumerate(_items(f"anchors in {name}", sizes, most)):
-        if np.ndim(size) != 1 or len(size) != 2:
+        if np.array(size, object).shape != (2,):
             raise InvalidInput(f"{name}[{i}] is {size!r}; an anchor is a (width, height) pair")
         pairs.append(tuple(_pixels(f"a side of {name}[{i}]", side) for side in size))
     return tuple(pairs)

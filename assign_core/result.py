@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assign_core.arrays import Array, like, namespace, split, to_numpy
+from assign_core.arrays import Array, like, namespace, split, to_numpy, to_tensor
 from assign_core.errors import InvalidInput, needs
 from assign_core.head import Head
 from assign_core.layout import Layout
@@ -184,8 +184,8 @@ class Assignment:
     def to(self, device: Any, non_blocking: bool = False) -> "Assignment":
         """As torch tensors on `device`, in one copy."""
         with needs("Assignment.to", "torch"):
-            import torch
-        moved = torch.as_tensor(self.buffer).to(device=device, non_blocking=non_blocking)
+            import torch  # noqa: F401
+        moved = to_tensor(self.buffer).to(device=device, non_blocking=non_blocking)
         return Assignment(self.layout, self.counts, moved)
 
     def pin_memory(self) -> "Assignment":

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -73,3 +74,18 @@ def running(*flags, env=None, command=COMMAND, **popen):
                 process.wait(30)
             finally:
                 process.kill()
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def certificate(folder, name):
+    """(cert, key) paths of a new self-signed pair for `name` and 127.0.0.1."""
+    cert, key = Path(folder, f"{name}.pem"), Path(folder, f"{name}.key")
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+    names = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name},IP:127.0.0.1"]
+    files = ["-out", cert, "-keyout", key]
+    subprocess.run([*command.split(), *names, *files], check=True, capture_output=True)
+    return cert, key

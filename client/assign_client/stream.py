@@ -20,12 +20,14 @@ _METHOD = f"/{SERVICE}/AssignStream".encode()
 _SHUFFLE = {"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}]}
 _CHANNEL_OPTIONS = {
     "grpc.max_receive_message_length": -1,
+    "grpc.enable_channelz": 0,
     # Connections shared between channels would be shared with a forked child too.
     "grpc.use_local_subchannel_pool": 1,
     # Each new connection resolves the name again and picks one of its addresses at random.
     "grpc.service_config": json.dumps(_SHUFFLE),
     "grpc.service_config_disable_resolution": 1,
     "grpc.enable_retries": 0,  # it cannot resend on a stream, so Exchange does
+    "grpc.minimal_stack": 1,  # no size limits or compression to pay for
     "grpc.http2.max_frame_size": 2**24 - 1,
     # Notice a frozen server.
     "grpc.keepalive_time_ms": 1000,
@@ -73,8 +75,10 @@ class Stream:
         """Waits for the reply, or for the reason why the stream ended."""
         while "answered" in self._due:
             event = self._next_event()
-            if event.tag == "answered" and (reply := event.batch_operations[1].message()):
-                return reply  # type: ignore[no-any-return]
+            if event.tag == "answered":
+                reply: bytes | None = event.batch_operations[1].message()
+                if reply is not None:
+                    return reply
         while self._due:
             self._next_event()
         return self._failure

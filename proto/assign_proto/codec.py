@@ -16,26 +16,18 @@ from assign_core.result import INDEX_COLUMNS, Counts, cut
 from assign_proto import assign_pb2 as pb
 from assign_proto import wire
 from assign_proto.heads import layout_from_message, layout_to_message
-from assign_proto.wire import NotPlain, header
+from assign_proto.wire import Reader, header
 
 SERVICE = pb.DESCRIPTOR.services_by_name["AssignService"].full_name
 MAX_BATCHES = 256  # in a stream's message
 MAX_LAYOUT_BYTES = 2**14  # the largest valid layout takes a third of this
 INT32, FLOAT32 = np.dtype("<i4"), np.dtype("<f4")
 
-_REQUEST = [wire.tag(pb.AssignRequest, name) for name in ("targets", "layout", "omit")]
-_TARGETS, _LAYOUT, _OMIT = _REQUEST
-_RESPONSE = {
-    name: wire.tag(pb.AssignResponse, name) for name in pb.AssignResponse.DESCRIPTOR.fields_by_name
-}
-_RESPONSE_TAGS = frozenset(_RESPONSE.values())
-_COUNTS, _IGNORED_COUNTS = _RESPONSE["positive_counts"], _RESPONSE["ignored_counts"]
-_TBOX, _ANCH = _RESPONSE["tbox"], _RESPONSE["anch"]
-_UNMATCHED, _IGNORED = _RESPONSE["unmatched"], _RESPONSE["ignored"]
-_INDICES = [_RESPONSE[name] for name in INDEX_COLUMNS]
-_BATCHES = wire.tag(pb.AssignStreamRequest, "batches")
-_RESULTS = wire.tag(pb.AssignStreamResponse, "results")
-_ASSIGNMENT, _ERROR = wire.tag(pb.BatchResult, "assignment"), wire.tag(pb.BatchResult, "error")
+_REQUEST, _STREAM_REQUEST = Reader(pb.AssignRequest), Reader(pb.AssignStreamRequest)
+_RESPONSE, _STREAM_RESPONSE = Reader(pb.AssignResponse), Reader(pb.AssignStreamResponse)
+_RESULT = Reader(pb.BatchResult)
+_TAG = _REQUEST.tags | _STREAM_REQUEST.tags | _RESPONSE.tags | _STREAM_RESPONSE.tags | _RESULT.tags
+_INDICES = [_TAG[name] for name in INDEX_COLUMNS]
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -71,7 +63,7 @@ def status_code(number: int) -> grpc.StatusCode:
 def encode_request(batch: Batch) -> bytes:
     """An AssignRequest."""
     start = _encode_settings(batch.layout, batch.omit)
-    return b"".join((start, header(_TARGETS, batch.targets.nbytes), batch.targets))
+    return b"".join((start, header(_TAG["targets"], batch.targets.nbytes), batch.targets))
 
 
 @lru_cache(CACHED_LAYOUTS)
@@ -82,16 +74,13 @@ def _encode_settings(layout: Layout, omit: frozenset[str]) -> bytes:
 
 def decode_request(data: memoryview) -> Batch:
     try:
-        try:
-            request = wire.single_fields(data, _REQUEST)
-        except NotPlain:
-            request = wire.single_fields(wire.plain(pb.AssignRequest, data), _REQUEST)
+        get = _REQUEST.values(data).get
         layout, omit = _decode_settings(
-            bytes(request.get(_LAYOUT, b"")), bytes(request.get(_OMIT, b""))
+            bytes(get(_TAG["layout"], b"")), bytes(get(_TAG["omit"], b""))
         )
     except DecodeError:
         raise InvalidInput("the bytes are not a labelassign.v1.AssignRequest") from None
-    targets = bytes(request.get(_TARGETS, b""))  # the copy is aligned
+    targets = bytes(get(_TAG["targets"], b""))  # the copy is aligned
     if len(targets) % 24:
         raise InvalidInput(f"targets has {len(targets) / 4:,.12g} values; a label has six")
     return Batch(np.ndarray((len(targets) // 24, 6), FLOAT32, targets), layout, omit)
@@ -101,35 +90,35 @@ def decode_request(data: memoryview) -> Batch:
 def _decode_settings(layout: bytes, omit: bytes) -> tuple[Layout, frozenset[str]]:
     if len(layout) + len(omit) > MAX_LAYOUT_BYTES:
         raise InvalidInput("the layout is past the limit of 8 levels and 64 anchors a level")
-    numbers = set(pb.AssignRequest.FromString(header(_OMIT, len(omit)) + omit).omit)
+    numbers = set(pb.AssignRequest.FromString(header(_TAG["omit"], len(omit)) + omit).omit)
     if unknown := numbers - set(pb.ReplyField.values()[1:]):
         raise InvalidInput(f"omit holds {min(unknown)}, which is no field of the reply")
     names = (pb.ReplyField.Name(number).removeprefix("REPLY_FIELD_").lower() for number in numbers)
-    return layout_from_message(pb.Layout.FromString(layout)), frozenset(names)
+    message = pb.Layout.FromString(layout)
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    if message.ByteSize() < size:  # ignoring a rule or an option would give wrong rows
+        raise InvalidInput("the layout has fields from a newer version; upgrade the server")
+    return layout_from_message(message), frozenset(names)
 
 
 def encode_stream_request(batches: Sequence[Batch]) -> bytes:
     """An AssignStreamRequest."""
     parts: wire.Parts = []
     for request in map(encode_request, batches):
-        parts += header(_BATCHES, len(request)), request
+        parts += header(_TAG["batches"], len(request)), request
     return b"".join(parts)
 
 
 def split_stream_request(data: bytes) -> list[memoryview]:
     """Each batch's AssignRequest, unparsed, so that a malformed one fails alone."""
     try:
-        try:
-            batches = wire.fields(memoryview(data), (_BATCHES,), MAX_BATCHES)
-        except NotPlain:
-            batches = wire.fields(
-                wire.plain(pb.AssignStreamRequest, data), (_BATCHES,), MAX_BATCHES
-            )
+        batches = _STREAM_REQUEST.items(memoryview(data), MAX_BATCHES + 1)
     except DecodeError:
         raise InvalidInput("the bytes are not a labelassign.v1.AssignStreamRequest") from None
-    except NotPlain:
-        raise InvalidInput(f"the message is past the limit of {MAX_BATCHES} batches") from None
-    return [batch for _, batch in batches]
+    if len(batches) > MAX_BATCHES:
+        raise InvalidInput(f"the message is past the limit of {MAX_BATCHES} batches")
+    return batches
 
 
 def encode_response(result: Assignment, omit: frozenset[str] = frozenset()) -> Reply:
@@ -152,7 +141,7 @@ def encode_response(result: Assignment, omit: frozenset[str] = frozenset()) -> R
     size = 0
     for name, array in arrays.items():
         if (length := array.nbytes) and name not in omit:
-            parts += (start := header(_RESPONSE[name], length)), array
+            parts += (start := header(_TAG[name], length)), array
             size += len(start) + length
     return Reply(parts, size, counts)
 
@@ -166,54 +155,39 @@ def encode_stream_response(answers: Sequence[Reply | Failure]) -> bytes:
             error = pb.BatchError(code=answer.code.value[0], message=answer.message)
             parts.append(pb.AssignStreamResponse(results=[{"error": error}]).SerializeToString())
         else:
-            inner = header(_ASSIGNMENT, answer.size)
-            parts += header(_RESULTS, len(inner) + answer.size), inner, *answer.parts
+            inner = header(_TAG["assignment"], answer.size)
+            parts += header(_TAG["results"], len(inner) + answer.size), inner, *answer.parts
             size += answer.size
     return wire.join(parts, size)
 
 
-def decode_response(data: bytes, batch: Batch) -> Assignment:
-    """An AssignResponse that omits nothing. Raises DecodeError if it does not add up."""
-    try:
-        return _assignment(memoryview(data), batch)
-    except NotPlain:
-        return _assignment(wire.plain(pb.AssignResponse, data), batch)
-
-
 def decode_stream_response(data: bytes, batches: Sequence[Batch]) -> list[Outcome]:
     """An AssignStreamResponse that omits nothing. Raises DecodeError if it does not add up."""
-    try:
-        return _outcomes(memoryview(data), batches)
-    except NotPlain:
-        return _outcomes(wire.plain(pb.AssignStreamResponse, data), batches)
-
-
-def _outcomes(data: memoryview, batches: Sequence[Batch]) -> list[Outcome]:
-    results = wire.fields(data, (_RESULTS,), len(data))
+    results = _STREAM_RESPONSE.items(memoryview(data), len(batches) + 1)
     if len(results) != len(batches):
         raise DecodeError(f"{len(results)} results for {len(batches)} batches")
     outcomes: list[Outcome] = []
-    for (_, result), batch in zip(results, batches, strict=True):
-        outcome = wire.fields(result, (_ASSIGNMENT, _ERROR), 1)
-        if outcome and outcome[0][0] == _ASSIGNMENT:
-            outcomes.append(_assignment(outcome[0][1], batch))
+    for result, batch in zip(results, batches, strict=True):
+        if (assignment := _RESULT.values(result).get(_TAG["assignment"])) is not None:
+            outcomes.append(decode_response(assignment, batch))
         else:
             error = pb.BatchResult.FromString(bytes(result)).error
             outcomes.append(Failure(status_code(error.code), error.message))
     return outcomes
 
 
-def _assignment(data: memoryview, batch: Batch) -> Assignment:
-    get = wire.single_fields(data, _RESPONSE_TAGS).get
+def decode_response(data: bytes | memoryview, batch: Batch) -> Assignment:
+    """An AssignResponse that omits nothing. Raises DecodeError if it does not add up."""
+    get = _RESPONSE.values(memoryview(data)).get
     levels, labels = len(batch.layout.shapes), len(batch.targets)
     try:
-        positives = list(struct.unpack(f"<{levels}I", get(_COUNTS, b"")))
-        ignored = list(struct.unpack(f"<{levels}I", get(_IGNORED_COUNTS, bytes(4 * levels))))
+        positives = list(struct.unpack(f"<{levels}I", get(_TAG["positive_counts"], b"")))
+        ignored = list(struct.unpack(f"<{levels}I", get(_TAG["ignored_counts"], bytes(4 * levels))))
     except struct.error:
         raise DecodeError("the reply does not have a count for each level") from None
-    m, lost, slots = sum(positives), get(_UNMATCHED, b""), get(_IGNORED, b"")
+    m, lost, slots = sum(positives), get(_TAG["unmatched"], b""), get(_TAG["ignored"], b"")
     columns = [get(tag, b"") for tag in _INDICES]
-    boxes = get(_TBOX, b""), get(_ANCH, b"")
+    boxes = get(_TAG["tbox"], b""), get(_TAG["anch"], b"")
     sizes = [*map(len, columns), *map(len, boxes), len(slots), len(lost) % 4]
     if sizes != [4 * m] * 6 + [16 * m, 8 * m, 16 * sum(ignored), 0]:
         raise DecodeError("the reply's arrays do not match its counts")

@@ -5,7 +5,7 @@ protobuf library copies such a field three times each way and holds the GIL mean
 a large reply most of its speed. It still parses all else, and every message of another form.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,17 +15,6 @@ Parts: TypeAlias = list[Any]
 
 _CHUNK = 2**21
 _LENGTH_DELIMITED = 2
-
-
-class NotPlain(Exception):
-    """The message is malformed, or is one of the legal forms that only the library reads."""
-
-
-def tag(message: Any, field: str) -> int:
-    """The byte that starts a length-delimited field, whose number must be below 16."""
-    number: int = message.DESCRIPTOR.fields_by_name[field].number
-    assert number < 16
-    return number << 3 | _LENGTH_DELIMITED
 
 
 def header(tag: int, size: int) -> bytes:
@@ -46,37 +35,46 @@ def join(parts: Sequence[Any], size: int) -> bytes:
     return b"".join(parts)
 
 
-def fields(data: memoryview, tags: Container[int], most: int) -> list[tuple[int, memoryview]]:
-    """The (tag, value) pairs of a message that has at most `most` fields, all among `tags`."""
-    found: list[tuple[int, memoryview]] = []
-    at, end = 0, len(data)
-    try:
-        while at < end and data[at] in tags and len(found) < most:
-            tag, byte = data[at], data[at + 1]
-            size, shift, at = byte & 127, 7, at + 2
-            while byte > 127 and shift < 35:
+class Reader:
+    """Finds the arrays and nested messages of one type of message. Raises DecodeError."""
+
+    def __init__(self, message: Any) -> None:
+        self._message = message
+        # A tag is one byte, as long as the field's number is below 16.
+        self.tags = {f.name: f.number << 3 | _LENGTH_DELIMITED for f in message.DESCRIPTOR.fields}
+        self._known = frozenset(self.tags.values())
+        assert max(self._known) < 128
+
+    def values(self, data: memoryview) -> dict[int, memoryview]:
+        """Each field's value, by tag."""
+        found, whole = self._scan(data, len(self._known))
+        if whole and len(values := dict(found)) == len(found):
+            return values
+        return dict(self._scan(self._repacked(data), len(self._known))[0])
+
+    def items(self, data: memoryview, most: int) -> list[memoryview]:
+        """The first `most` items of a message that has a single, repeated field."""
+        found, whole = self._scan(data, most)
+        if not whole and len(found) < most:
+            found, _ = self._scan(self._repacked(data), most)
+        return [value for _, value in found]
+
+    def _repacked(self, data: memoryview) -> memoryview:
+        """The library joins split and unpacked arrays, and moves unknown fields to the end."""
+        return memoryview(self._message.FromString(bytes(data)).SerializeToString())
+
+    def _scan(self, data: memoryview, most: int) -> tuple[list[tuple[int, memoryview]], bool]:
+        """The leading known fields, and whether they are the whole message."""
+        found: list[tuple[int, memoryview]] = []
+        at, end, known = 0, len(data), self._known
+        while at < end and (tag := data[at]) in known and len(found) < most:
+            size, shift, byte = 0, 0, 128
+            while byte > 127:
+                if (at := at + 1) == end or shift > 28:
+                    return found, False
                 byte = data[at]
-                size, shift, at = size | (byte & 127) << shift, shift + 7, at + 1
-            if byte > 127:
-                raise NotPlain
-            found.append((tag, data[at : (at := at + size)]))
-    except IndexError:
-        raise NotPlain from None
-    if at != end:
-        raise NotPlain
-    return found
-
-
-def single_fields(data: memoryview, tags: Container[int]) -> dict[int, memoryview]:
-    """The values by tag of a message in which no field is split."""
-    found = fields(data, tags, 16)
-    if len(values := dict(found)) < len(found):
-        raise NotPlain
-    return values
-
-
-def plain(message: Any, data: bytes | memoryview) -> memoryview:
-    """`data` with each array packed in one piece and no unknown field. Raises DecodeError."""
-    parsed = message.FromString(bytes(data))
-    parsed.DiscardUnknownFields()
-    return memoryview(parsed.SerializeToString())
+                size, shift = size | (byte & 127) << shift, shift + 7
+            if (at := at + 1 + size) > end:
+                return found, False
+            found.append((tag, data[at - size : at]))
+        return found, at == end

@@ -53,6 +53,7 @@ def _grpc_options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.so_reuseport", int(settings.workers > 1)),
         # Unpacked, a label takes 30 bytes. Below this size, a refusal can name the limit.
         ("grpc.max_receive_message_length", 30 * settings.max_labels + 2**20),
+        ("grpc.enable_channelz", 0),
         ("grpc.http2.max_frame_size", 2**24 - 1),
         # Clients ping every second to notice a frozen server; we ping to drop a frozen client.
         ("grpc.http2.max_ping_strikes", 0),
