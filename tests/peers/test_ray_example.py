@@ -14,8 +14,9 @@ from tests.servers import wait_until
 from tests.support import ROOT, SHAPES, YOLOV5
 
 IMAGES = 200
-# Every Python process of the cluster runs this first. It stops, and notes, a try at the network.
-GUARD = """\
+LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+# Every Python process of the cluster runs this first. It notes hosts, and allows only loopback.
+GUARD = f"""\
 import os, sys
 
 def guard(event, arguments):
@@ -24,10 +25,11 @@ def guard(event, arguments):
         host = arguments[0]
     elif event in ("socket.connect", "socket.bind") and type(arguments[1]) is tuple:
         host = arguments[1][0]
-    if host not in (None, "127.0.0.1", "::1", "localhost"):
+    if host is not None:
         with open(os.environ["GUARD_LOG"], "a") as log:
-            print(event, host, file=log)
-        raise OSError("loopback only")
+            print(host, file=log)
+        if host not in {LOOPBACK}:
+            raise OSError("loopback only")
 
 sys.addaudithook(guard)
 """
@@ -36,19 +38,19 @@ sys.addaudithook(guard)
 @pytest.mark.parametrize("route", ["service", pytest.param("embedded", marks=pytest.mark.long)])
 def test_map_batches_gives_each_image_its_positives(tmp_path, server, route):
     (tmp_path / "sitecustomize.py").write_text(GUARD)
-    outside, output = tmp_path / "outside", tmp_path / "output"
+    hosts, output = tmp_path / "hosts", tmp_path / "output"
     flags = ["--images", str(IMAGES), "--output", output]
     flags += ["--server", server.address] if route == "service" else []
     before = server.metric("labelassign_labels_total")
     run = subprocess.run(
         [sys.executable, ROOT / "examples/ray_data.py", *flags],
-        env=os.environ | {"PYTHONPATH": str(tmp_path), "GUARD_LOG": str(outside)},
+        env=os.environ | {"PYTHONPATH": str(tmp_path), "GUARD_LOG": str(hosts)},
         capture_output=True,
         text=True,
         timeout=240,
     )
-    assert not outside.exists(), outside.read_text()
     assert run.returncode == 0, run.stderr[-3000:]
+    assert set(hosts.read_text().split()) <= LOOPBACK
 
     rows = pyarrow.parquet.read_table(output).to_pylist()
     assert sorted(row["id"] for row in rows) == list(range(IMAGES))

@@ -14,7 +14,8 @@ from benchmarks.yolov5_models import PACKAGE
 from tests.support import ROOT, YOLOV5
 
 GUIDE = (ROOT / "docs/training.md").read_text(encoding="utf-8")
-DROP_IN, IN_LOADER, *_ = re.findall(r"```diff\n(.*?)```", GUIDE, re.DOTALL)
+DIFFS = re.findall(r"```diff\n(.*?)```", GUIDE, re.DOTALL)
+DROP_IN, IN_LOADER = (diff for diff in DIFFS if "compute_loss" in diff)
 IMAGES, BATCH, SIDE = 64, 4, 128
 
 # The mistake that the guide avoids: the loader gets its head before AutoAnchor runs.
