@@ -4,6 +4,9 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
+ANCHORS_AT_CENTRE: AnchorsAt
+ANCHORS_AT_CORNER: AnchorsAt
+ANCHORS_AT_UNSPECIFIED: AnchorsAt
 COLLISIONS_BEST_FIT: Collisions
 COLLISIONS_FIRST: Collisions
 COLLISIONS_KEEP: Collisions
@@ -21,6 +24,15 @@ REPLY_FIELD_TBOX: ReplyField
 REPLY_FIELD_TCLS: ReplyField
 REPLY_FIELD_UNMATCHED: ReplyField
 REPLY_FIELD_UNSPECIFIED: ReplyField
+SPACING_IMAGE: Spacing
+SPACING_STRIDE: Spacing
+SPACING_UNSPECIFIED: Spacing
+
+class ATSS(_message.Message):
+    __slots__ = ["topk"]
+    TOPK_FIELD_NUMBER: _ClassVar[int]
+    topk: int
+    def __init__(self, topk: _Optional[int] = ...) -> None: ...
 
 class AssignRequest(_message.Message):
     __slots__ = ["layout", "omit", "targets"]
@@ -94,25 +106,41 @@ class CenterCell(_message.Message):
     min_size: float
     def __init__(self, min_size: _Optional[float] = ...) -> None: ...
 
+class FCOS(_message.Message):
+    __slots__ = ["radius"]
+    RADIUS_FIELD_NUMBER: _ClassVar[int]
+    radius: float
+    def __init__(self, radius: _Optional[float] = ...) -> None: ...
+
 class Head(_message.Message):
-    __slots__ = ["anchor_table", "center_cell", "collisions", "levels", "num_classes", "rescue", "shape_iou", "size_ratio"]
+    __slots__ = ["anchor_table", "anchors_at", "atss", "center_cell", "collisions", "fcos", "levels", "max_iou", "num_classes", "rescue", "shape_iou", "size_ratio", "spacing"]
+    ANCHORS_AT_FIELD_NUMBER: _ClassVar[int]
     ANCHOR_TABLE_FIELD_NUMBER: _ClassVar[int]
+    ATSS_FIELD_NUMBER: _ClassVar[int]
     CENTER_CELL_FIELD_NUMBER: _ClassVar[int]
     COLLISIONS_FIELD_NUMBER: _ClassVar[int]
+    FCOS_FIELD_NUMBER: _ClassVar[int]
     LEVELS_FIELD_NUMBER: _ClassVar[int]
+    MAX_IOU_FIELD_NUMBER: _ClassVar[int]
     NUM_CLASSES_FIELD_NUMBER: _ClassVar[int]
     RESCUE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_IOU_FIELD_NUMBER: _ClassVar[int]
     SIZE_RATIO_FIELD_NUMBER: _ClassVar[int]
+    SPACING_FIELD_NUMBER: _ClassVar[int]
     anchor_table: _containers.RepeatedScalarFieldContainer[float]
+    anchors_at: AnchorsAt
+    atss: ATSS
     center_cell: CenterCell
     collisions: Collisions
+    fcos: FCOS
     levels: _containers.RepeatedCompositeFieldContainer[Level]
+    max_iou: MaxIoU
     num_classes: int
     rescue: bool
     shape_iou: ShapeIoU
     size_ratio: SizeRatio
-    def __init__(self, levels: _Optional[_Iterable[_Union[Level, _Mapping]]] = ..., anchor_table: _Optional[_Iterable[float]] = ..., num_classes: _Optional[int] = ..., collisions: _Optional[_Union[Collisions, str]] = ..., rescue: bool = ..., size_ratio: _Optional[_Union[SizeRatio, _Mapping]] = ..., shape_iou: _Optional[_Union[ShapeIoU, _Mapping]] = ..., center_cell: _Optional[_Union[CenterCell, _Mapping]] = ...) -> None: ...
+    spacing: Spacing
+    def __init__(self, levels: _Optional[_Iterable[_Union[Level, _Mapping]]] = ..., anchor_table: _Optional[_Iterable[float]] = ..., num_classes: _Optional[int] = ..., collisions: _Optional[_Union[Collisions, str]] = ..., rescue: bool = ..., anchors_at: _Optional[_Union[AnchorsAt, str]] = ..., spacing: _Optional[_Union[Spacing, str]] = ..., size_ratio: _Optional[_Union[SizeRatio, _Mapping]] = ..., shape_iou: _Optional[_Union[ShapeIoU, _Mapping]] = ..., center_cell: _Optional[_Union[CenterCell, _Mapping]] = ..., max_iou: _Optional[_Union[MaxIoU, _Mapping]] = ..., atss: _Optional[_Union[ATSS, _Mapping]] = ..., fcos: _Optional[_Union[FCOS, _Mapping]] = ...) -> None: ...
 
 class Layout(_message.Message):
     __slots__ = ["batch_size", "head", "image_size", "preset", "shapes"]
@@ -148,6 +176,16 @@ class ListPresetsResponse(_message.Message):
     presets: _containers.RepeatedCompositeFieldContainer[Preset]
     def __init__(self, presets: _Optional[_Iterable[_Union[Preset, _Mapping]]] = ...) -> None: ...
 
+class MaxIoU(_message.Message):
+    __slots__ = ["allow_low_quality", "high", "low"]
+    ALLOW_LOW_QUALITY_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    allow_low_quality: bool
+    high: float
+    low: float
+    def __init__(self, high: _Optional[float] = ..., low: _Optional[float] = ..., allow_low_quality: bool = ...) -> None: ...
+
 class Preset(_message.Message):
     __slots__ = ["head", "name"]
     HEAD_FIELD_NUMBER: _ClassVar[int]
@@ -182,4 +220,10 @@ class ReplyField(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class Collisions(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class AnchorsAt(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class Spacing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

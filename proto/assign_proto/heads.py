@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from assign_core import CenterCell, Head, InvalidInput, ShapeIoU, SizeRatio
+from assign_core import ATSS, FCOS, CenterCell, Head, InvalidInput, MaxIoU, ShapeIoU, SizeRatio
 from assign_core.collisions import POLICIES
 from assign_core.layout import Layout, layout_for
 from assign_proto import assign_pb2 as pb
@@ -15,6 +15,15 @@ RULES: dict[str, type] = {
     "size_ratio": SizeRatio,
     "shape_iou": ShapeIoU,
     "center_cell": CenterCell,
+    "max_iou": MaxIoU,
+    "atss": ATSS,
+    "fcos": FCOS,
+}
+# By their field in Head: what each number of its enum stands for.
+CHOICES: dict[str, Sequence[str | None]] = {
+    "collisions": ("keep", *POLICIES),
+    "anchors_at": ("corner", "corner", "centre"),
+    "spacing": (None, "stride", "image"),
 }
 
 
@@ -24,6 +33,8 @@ def head_to_message(head: Head) -> pb.Head:
         num_classes=head.num_classes,
         collisions=f"COLLISIONS_{head.collisions.upper()}",
         rescue=head.rescue,
+        anchors_at=pb.ANCHORS_AT_CENTRE if head.anchors_at == "centre" else None,
+        spacing=head.spacing and f"SPACING_{head.spacing.upper()}",
     )
     for i, stride in enumerate(head.strides):
         level = message.levels.add(stride=stride)
@@ -38,15 +49,16 @@ def head_to_message(head: Head) -> pb.Head:
 
 def head_from_message(message: pb.Head) -> Head:
     name = message.WhichOneof("rule") or "size_ratio"
-    if not 0 <= message.collisions <= len(POLICIES):
-        raise InvalidInput(f"collisions is {message.collisions}, which this version does not know")
     fields: dict[str, Any] = {
         "strides": [level.stride for level in message.levels],
         "rule": RULES[name](**{f.name: value for f, value in getattr(message, name).ListFields()}),
         "num_classes": message.num_classes if message.HasField("num_classes") else None,
-        "collisions": POLICIES[max(message.collisions - 1, 0)],
         "rescue": message.rescue,
     }
+    for field, choices in CHOICES.items():
+        if not 0 <= (number := getattr(message, field)) < len(choices):
+            raise InvalidInput(f"{field} is {number}, which this version does not know")
+        fields[field] = choices[number]
     anchors = [_pairs(level.anchors) for level in message.levels]
     masks = [list(level.mask) for level in message.levels]
     if not (message.anchor_table or any(masks)):
