@@ -8,9 +8,11 @@ from assign_core.arrays import Array, like, namespace, split, to_numpy, to_tenso
 from assign_core.errors import InvalidInput, needs
 from assign_core.head import Head
 from assign_core.layout import Layout
+from assign_core.rules import YoloRule
 
 INDEX_COLUMNS = ("b", "a", "gj", "gi", "tcls", "src")
 SLOT_COLUMNS = INDEX_COLUMNS[:4]
+BACKGROUND, IGNORED = -1, -2  # torchvision's, for as_matched_indices
 
 
 class Level(NamedTuple):
@@ -162,24 +164,58 @@ class Assignment:
         An ignored slot is in neither. Pass `batch_size` here or to `assign` if the last images
         may have no labels.
         """
-        images = self.batch_size if batch_size is None else batch_size
-        if self.counts.labels and int(self.regions.images.max()) >= images:
-            raise InvalidInput(f"batch_size is {images}, but there are labels on later images")
+        images = self._images(batch_size)
         objects, backgrounds = [], []
         for level, ignored, anchors, grid in zip(
             self.levels, self.ignored, self.head.anchor_counts, self.shapes, strict=True
         ):
-            shape = (images, anchors, *grid)
-            if isinstance(self.buffer, np.ndarray):
-                positive = np.zeros(shape, bool)
-            else:
-                positive = self.buffer.new_zeros(shape, dtype=bool)
+            positive = self._full((images, anchors, *grid), False)
             positive[level[:4]] = True
             background = ~positive
             background[tuple(ignored)] = False
             objects.append(positive)
             backgrounds.append(background)
         return objects, backgrounds
+
+    def as_matched_indices(self, batch_size: int | None = None) -> Array:
+        """torchvision's dense form, (B, all anchors) int64, by level, row, column, then anchor.
+
+        Each is the label's index within its image, -1 for background or -2 for ignored.
+        `batch_size` is as for `masks`.
+        """
+        if isinstance(self.head.rule, YoloRule) and self.head.collisions == "keep":
+            raise InvalidInput(
+                "as_matched_indices has room for one label a slot; set the head's collisions to "
+                "'first', 'last' or 'best_fit'"
+            )
+        images = to_numpy(self.regions.images)
+        order = images.argsort(kind="stable")
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order)) - images[order].searchsorted(images[order])
+        ranks = like(ranks, self.buffer)
+
+        grids = list(zip(self.shapes, self.head.anchor_counts, strict=True))
+        total, start = sum(h * w * anchors for (h, w), anchors in grids), 0
+        matches = self._full((self._images(batch_size), total), BACKGROUND)
+        for level, ignored, ((h, w), anchors) in zip(self.levels, self.ignored, grids, strict=True):
+            for (b, a, gj, gi), value in (level[:4], ranks[level.src]), (ignored, IGNORED):
+                matches[b, start + (gj * w + gi) * anchors + a] = value
+            start += h * w * anchors
+        return matches
+
+    def _images(self, batch_size: int | None) -> int:
+        """B of a dense form."""
+        if batch_size is None:
+            return self.batch_size
+        if self.counts.labels and int(self.regions.images.max()) >= batch_size:
+            raise InvalidInput(f"batch_size is {batch_size}, but there are labels on later images")
+        return batch_size
+
+    def _full(self, shape: tuple[int, ...], value: int) -> Array:
+        """An int64 or bool array, as `value` is, of the buffer's kind and on its device."""
+        if isinstance(self.buffer, np.ndarray):
+            return np.full(shape, value, bool if isinstance(value, bool) else np.int64)
+        return self.buffer.new_full(shape, value, dtype=type(value))
 
     def to(self, device: Any, non_blocking: bool = False) -> "Assignment":
         """As torch tensors on `device`, in one copy."""

@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import numba
 import numpy as np
+from numpy import uint64
 
 from assign_core.arrays import Array
 from assign_core.backends import numba_claims as shared
@@ -27,9 +28,9 @@ from assign_core.result import Assignment
 from assign_core.rules import ATSS
 from assign_core.rules.boxes import box_around, centre, iou
 
-_squared_gap, _threshold, _is_inside = map(
-    helper, (ATSS.squared_gap, ATSS.threshold, ATSS.is_inside)
-)
+_squared_gap = helper(ATSS.squared_gap)
+_threshold = helper(ATSS.threshold)
+_is_inside = helper(ATSS.is_inside)
 
 
 def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
@@ -39,37 +40,38 @@ def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
 
 
 @helper
-def _gap(along: Any, cell: int, pixels: float) -> Any:
-    """Infinite for a cell off the grid."""
+def _start(along: Any, pixels: float) -> tuple[int, int]:
+    """Along one axis: the nearest cell, and the side (1 or -1) of the next. Lower wins a tie."""
+    cell = nearest_cell(along, pixels)
     gap = _squared_gap(position(along, cell), pixels)
-    return gap if (cell >= 0) & (cell < along[CELLS]) else np.inf
+    up = (_squared_gap(position(along, cell + 1), pixels) < gap) & (cell + 1 < along[CELLS])
+    down = (_squared_gap(position(along, cell - 1), pixels) <= gap) & (cell > 0)
+    cell += up - down
+    return cell, 1 if pixels > position(along, cell) else -1
 
 
 @helper
 def _by_distance(along: Any, pixels: float, cells: Array, gaps: Array) -> None:
-    """Fill `cells` with the nearest along one axis, nearest first and lower first on a tie."""
-    after = nearest_cell(along, pixels)
-    after += position(along, after) < pixels
-    before = after - 1
+    """Fill in one axis's cells, nearest first. Past the last of them the gap is infinite."""
+    (first, side), last = _start(along, pixels), int(along[CELLS]) - 1
     for rank in range(len(cells)):
-        low, high = _gap(along, before, pixels), _gap(along, after, pixels)
-        cells[rank], gaps[rank] = (before, low) if low <= high else (after, high)
-        before, after = before - (low <= high), after + (low > high)
+        # They alternate about the first, until one side runs out.
+        cell = first + (side if rank & 1 else -side) * ((rank + 1) >> 1)
+        cell = rank if rank > 2 * first else last - rank if rank > 2 * (last - first) else cell
+        cells[rank] = cell
+        gaps[rank] = _squared_gap(position(along, cell), pixels) if rank <= last else np.inf
 
 
 @helper
-def _next_row(rows: Array, dys: Array, dxs: Array, taken: Array) -> int:
-    """The rank of the row with the nearest cell not yet taken, or -1 if there is none.
-
-    A row gives up its cells in order of distance, and no row starts before the nearer ones have.
-    """
-    best, least = -1, np.inf
-    for rank in range(len(rows)):
-        gap = dys[rank] + dxs[taken[rank]]
-        if gap < least or (gap == least and best >= 0 and rows[rank] < rows[best]):
-            best, least = rank, gap
-        if taken[rank] == 0:
-            break
+def _nearest_row(rows: Array, fronts: Array, started: int) -> Any:
+    """Of the first `started` rows, the one whose next cell is nearest; the upper on a tie."""
+    best: Any = uint64(0)
+    least = fronts[0]
+    for rank in range(uint64(1), uint64(started)):
+        gap = fronts[rank]
+        if gap == least and rows[rank] < rows[best]:
+            best = rank
+        best, least = (rank if gap < least else best), scalars.minimum(gap, least)
     return best
 
 
@@ -86,12 +88,9 @@ def _claim(
     most: int,
     topk: int,
 ) -> int:
-    columns, rows, taken = (
-        np.empty(topk, np.int64),
-        np.empty(topk, np.int64),
-        np.empty(topk, np.int64),
-    )
-    dxs, dys = np.empty(topk), np.empty(topk)
+    columns, rows = np.empty(topk + 1, np.int64), np.empty(topk + 1, np.int64)
+    dxs, dys = np.empty(topk + 1), np.empty(topk + 1)
+    taken, fronts = np.empty(topk + 1, uint64), np.empty(topk + 1)  # of each row
     candidates, ious = np.empty(len(axes) * topk, np.int64), np.empty(len(axes) * topk, np.float32)
     if is_past(most, 0, len(labels) * len(candidates)):
         return TOO_MANY
@@ -103,14 +102,16 @@ def _claim(
             xs, ys = axis(axes, level, X), axis(axes, level, Y)
             _by_distance(xs, cx, columns, dxs)
             _by_distance(ys, cy, rows, dys)
-            taken[:] = 0
-            end = listed + topk
+            # A row gives up its cells nearest first, and starts only after the nearer rows have.
+            taken[0], fronts[0], started = 0, dys[0] + dxs[0], 1
+            end = listed + min(topk, int(xs[CELLS]) * int(ys[CELLS]) * counts[level])
             while listed < end:
-                rank = _next_row(rows, dys, dxs, taken)
-                if rank < 0:
-                    break
+                rank = _nearest_row(rows, fronts, started)
                 gj, gi = rows[rank], columns[taken[rank]]
-                taken[rank] += 1
+                taken[rank] += uint64(1)
+                fronts[rank] = dys[rank] + dxs[taken[rank]]
+                taken[started], fronts[started] = 0, dys[started] + dxs[0]
+                started += rank == started - 1
                 x, y = position(xs, gi), position(ys, gj)
                 for a in range(min(counts[level], end - listed)):
                     anchor = box_around(x, y, sizes[level, a, 0], sizes[level, a, 1])

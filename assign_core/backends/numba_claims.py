@@ -17,7 +17,7 @@ from assign_core.checks import Limits, host_targets, last_index, refuse_targets
 from assign_core.errors import InvalidInput
 from assign_core.layout import Layout
 from assign_core.result import Assignment, Counts
-from assign_core.rules.boxes import label_box
+from assign_core.rules.boxes import ZERO, label_box
 
 IGNORED = -1  # in place of a slot's owner
 TOO_MANY = -1  # in place of a number of claims
@@ -173,7 +173,7 @@ def _settle(
 ) -> int:
     found = at = 0
     while at < len(order):
-        key, best, winner, positive = keys[order[at]], np.float32(-1), 0, len(bars) == 0
+        key, best, winner, positive = keys[order[at]], ZERO, owners[order[at]], len(bars) == 0
         while at < len(order) and keys[order[at]] == key:
             score, owner = scores[order[at]], owners[order[at]]
             if beats(score, owner, best, winner):

@@ -72,7 +72,7 @@ def read(path: File, strides: Any) -> Head:
 
 def _sections(text: str) -> list[Section]:
     sections: list[Section] = []
-    for number, written in enumerate(text.split("\n"), 1):
+    for number, written in enumerate(text.splitlines(), 1):
         line = "".join(written.partition("#")[0].split()).lower()
         key, equals, value = line.partition("=")
         if not line or line.startswith(";"):

@@ -40,6 +40,6 @@ def read(model: Any) -> Head:
             "the model's anchors are the placeholders of 'anchors: N'; call this after "
             "AutoAnchor has run, or fit them with `labelassign anchors`"
         )
-    hyp = next((m.hyp for m in modules if getattr(m, "hyp", None)), {})
+    hyp: dict[str, Any] = next((m.hyp for m in modules if getattr(m, "hyp", None)), {})
     rule = SizeRatio(hyp["anchor_t"]) if "anchor_t" in hyp else SizeRatio()
     return Head(anchors.tolist(), strides.tolist(), rule, getattr(detect, "nc", None))

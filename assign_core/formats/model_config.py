@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from assign_core.errors import InvalidInput
+from assign_core.formats.files import read_text
 from assign_core.head import Sizes
 
 File: TypeAlias = str | os.PathLike[str]
@@ -20,12 +20,10 @@ GIVE_STRIDES = "so the strides cannot be derived; pass strides=, or use Head.fro
 def opened(path: File) -> Iterator[str]:
     """The file's text. An InvalidInput from the block gets the file's name."""
     try:
-        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+        text = read_text(os.fspath(path)).replace("\xa0", " ")  # as pasted from a web page
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     try:
-        if "\0" in text:
-            raise InvalidInput("not UTF-8 text; save it as UTF-8")
         yield text
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None

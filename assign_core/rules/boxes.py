@@ -12,7 +12,8 @@ from assign_core.arrays import Array
 
 Box: TypeAlias = tuple[Array, Array, Array, Array]
 
-ZERO, HALF = np.float32(0), np.float32(0.5)
+ZERO: Array = np.float32(0)
+HALF: Array = np.float32(0.5)
 
 
 def box_around(x: Array, y: Array, w: Array, h: Array) -> Box:
