@@ -57,7 +57,7 @@ spec: # the autoscaler sets replicas
             timeoutSeconds: 5
           resources: # one worker uses one core; a CPU limit would only add pauses
             requests: { cpu: "1", memory: 1Gi }
-            limits: { memory: 4Gi }
+            limits: { memory: 6Gi } # for several replies of the largest size at once
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

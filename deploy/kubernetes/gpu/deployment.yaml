@@ -16,4 +16,4 @@ spec:
             - { name: LABELASSIGN_DEVICE, value: cuda }
           resources:
             requests: { memory: 4Gi }
-            limits: { memory: 8Gi, nvidia.com/gpu: 1 }
+            limits: { memory: 10Gi, nvidia.com/gpu: 1 }
