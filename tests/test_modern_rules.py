@@ -9,6 +9,7 @@ import torch
 
 from assign_core import ATSS, FCOS, Head, InvalidInput, Limits, MaxIoU, assign
 from assign_core.checks import ROW_BYTES
+from assign_core.training import AssignCollate
 from assign_proto import assign_pb2 as pb
 from assign_proto.heads import head_from_message
 from tests import modern_reference
@@ -122,6 +123,15 @@ def test_unset_fields_on_the_wire_are_the_defaults(field, rule):
     message.spacing = 3
     with pytest.raises(InvalidInput, match="spacing is 3"):
         head_from_message(message)
+
+
+@PRESETS
+def test_collate_on_grids_that_do_not_divide_the_image(head):
+    targets, size = random_targets(0, 20, images=2), (200, 336)
+    *_, result = AssignCollate(lambda _: (torch.empty(3, 3, *size), targets), head)([])
+    assert result.shapes == ((25, 42), (13, 21), (7, 11), (4, 6), (2, 3))
+    expected = modern_reference.matched_indices(targets, result.shapes, head, size, 3)
+    np.testing.assert_array_equal(result.as_matched_indices(), expected)
 
 
 @PRESETS

@@ -117,6 +117,12 @@ def test_the_form_follows_the_rule_and_leaves_the_rows():
     assert first.buffer.tobytes() == second.buffer.tobytes()
 
 
+def test_every_route_keeps_the_callers_form(any_assign):
+    head = PRESETS["yolov4-csp"]
+    ours, expected = (encode(call(BOX, SHAPES, head)) for call in (any_assign, assign))
+    np.testing.assert_array_equal(np.concatenate(ours), np.concatenate(expected))
+
+
 def test_refuses():
     with pytest.raises(InvalidInput, match="scale_x_y has 2 levels"):
         Head.preset("yolov4", box_form=DarknetBoxes((1, 2)))
