@@ -19,6 +19,7 @@ MAX_CELLS = 16_384  # a side
 MAX_INDEX = 2**24  # float32 holds every whole number up to here
 ROW_BYTES = 48  # of a positive on the wire: six 32-bit indices and six floats
 
+_FLOAT32 = np.dtype(np.float32)
 COLUMNS = ("image", "class", "cx", "cy", "w", "h")
 # Rounding in label tools and augmentation leaves boxes slightly outside the image.
 MIN_CENTRE, MAX_CENTRE, MAX_SIZE = np.float32(-0.01), np.float32(1.01), np.float32(2)
@@ -108,14 +109,15 @@ def has_area(w: Array, h: Array) -> Array:
 def host_targets(targets: Any) -> Array:
     """`targets` as a C-contiguous (N, 6) float32 NumPy array, which may be the caller's own."""
     if is_tensor(targets):
-        half = targets.element_size() < 4 and targets.is_floating_point()
-        targets = (targets.float() if half else targets).numpy(force=True)  # NumPy lacks bfloat16
+        if targets.element_size() < 4 and targets.is_floating_point():
+            targets = targets.float()  # NumPy has no bfloat16
+        targets = targets.numpy(force=targets.requires_grad or not targets.is_cpu)
     try:
         given = np.asarray(targets)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InvalidInput(f"targets must be an (n, 6) array of numbers: {error}") from None
     given = six_columns(given)
-    if given.dtype == np.float32:
+    if given.dtype == _FLOAT32:
         return np.ascontiguousarray(given)
     if given.dtype.kind not in "fiu":
         raise InvalidInput(f"targets must hold real numbers, not {given.dtype}")

@@ -53,9 +53,10 @@ def layout_for(head: Head, shapes: Any, image_size: Any = None, batch_size: Any 
 
 
 def _as_shape(value: Any) -> tuple[Any, ...]:
-    if not hasattr(value, "ndim"):
+    shape: tuple[int, ...] | None = getattr(value, "shape", None)
+    if shape is None:
         return tuple(value)
-    return value.shape if value.ndim > 1 else tuple(value.tolist())
+    return shape if len(shape) > 1 else tuple(value.tolist())
 
 
 @lru_cache(CACHED_LAYOUTS)

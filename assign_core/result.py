@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assign_core.arrays import Array, like, namespace, split, to_numpy, to_tensor
+from assign_core.arrays import Array, as_boxes, like, split, to_numpy, to_tensor
 from assign_core.errors import InvalidInput, needs
 from assign_core.head import Head
 from assign_core.layout import Layout
@@ -79,16 +79,10 @@ def cut(buffer: Array, m: int, unmatched: int, labels: int) -> tuple[Array, ...]
 
 def regions(buffer: Array, counts: Counts) -> Regions:
     """Views of a buffer of `counts.words` int64 words."""
-    m, float32 = sum(counts.positives), namespace(buffer).float32
-    indices, tbox, anch, unmatched, images, ignored = cut(buffer, m, *counts[2:])
-    return Regions(
-        indices.reshape(6, m),
-        tbox.view(float32).reshape(m, 4),
-        anch.view(float32).reshape(m, 2),
-        unmatched,
-        images,
-        ignored.reshape(4, sum(counts.ignored)),
-    )
+    m = sum(counts.positives)
+    indices, _, _, unmatched, images, ignored = cut(buffer, m, *counts[2:])
+    slots = ignored.reshape(4, sum(counts.ignored))
+    return Regions(indices.reshape(6, m), *as_boxes(buffer, 6 * m, m), unmatched, images, slots)
 
 
 class Assignment:
@@ -152,11 +146,11 @@ class Assignment:
         """(tcls, tbox, indices, anch), exactly as YOLOv5's `build_targets` returns them."""
         # Making views is most of a small call, so this skips `regions` and makes as few as it can.
         buffer, sizes = self.buffer, self.counts.positives
-        m, n, float32 = sum(sizes), len(sizes), namespace(buffer).float32
-        parts = split(buffer, [*sizes * 5, m, 2 * m, m, buffer.shape[0] - 9 * m])
-        tbox = split(parts[-3].view(float32).reshape(m, 4), sizes)
-        anch = split(parts[-2].view(float32).reshape(m, 2), sizes)
-        return parts[4 * n : 5 * n], tbox, [tuple(parts[i : 4 * n : n]) for i in range(n)], anch
+        m, n = sum(sizes), len(sizes)
+        parts = tuple(split(buffer, [*sizes * 5, buffer.shape[0] - 5 * m]))
+        tbox, anch = as_boxes(buffer, 6 * m, m)
+        indices = [parts[level : 4 * n : n] for level in range(n)]
+        return [*parts[4 * n : -1]], [*split(tbox, sizes)], indices, [*split(anch, sizes)]
 
     def masks(self, batch_size: int | None = None) -> tuple[list[Array], list[Array]]:
         """The object masks and the no-object masks: for each level, (B, A, H, W) bool.

@@ -144,7 +144,7 @@ class _Pass:
             self._settle(policy, self._by_level(cost))
 
     def _by_level(self, pairs: Tensor) -> Tensor:
-        return pairs[: self.levels * self.width].unflatten(0, (self.levels, 1, self.width))
+        return torch.unflatten(pairs[: self.levels * self.width], 0, (self.levels, 1, self.width))
 
     def _match(self) -> tuple[Tensor, Tensor]:
         """Whether each anchor fits each label, and the cost: (anchors, N) both."""
@@ -156,7 +156,7 @@ class _Pass:
 
         def is_best(among: Tensor) -> Tensor:
             cheapest = among & (cost == cost.where(among, torch.inf).amin(0))
-            return index == index.where(cheapest, torch.inf).amin(0)
+            return torch.eq(index, index.where(cheapest, torch.inf).amin(0))
 
         if rule.takes_best:
             fits |= is_best(index >= 0)

@@ -41,9 +41,9 @@ class SizeRatio:
 
     @staticmethod
     def match(xp: Any, w: Array, h: Array, aw: Array, ah: Array, limit: Array) -> Array:
-        """Whether the anchor fits, and its cost (lower is better): the worse side's ratio."""
+        """Whether the anchor fits, and its cost (lower is better): max(rw, 1/rw, rh, 1/rh)."""
         rw, rh = w / aw, h / ah
-        ratio = xp.maximum(xp.maximum(rw, xp.reciprocal(rw)), xp.maximum(rh, xp.reciprocal(rh)))
+        ratio = xp.maximum(xp.maximum(rw, rh), xp.reciprocal(xp.minimum(rw, rh)))
         return ratio < limit, ratio
 
 
