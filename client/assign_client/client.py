@@ -51,8 +51,7 @@ class _Base:
             tls.credentials()
 
     def _pool(self) -> Pool:
-        # A forked child must neither use its parent's streams nor free them, so they stay here.
-        pid = os.getpid()
+        pid = os.getpid()  # a forked child gets streams of its own
         return self._pools.get(pid) or self._pools.setdefault(pid, Pool(self._options))
 
     def _assign(

@@ -1,5 +1,6 @@
 """The state of one `assign_many`: batches grouped into messages, several of them in flight."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,7 @@ class Pipeline:
 
     def __init__(self, pool: Pool, head: Head, image_size: Any, batch_size: int | None) -> None:
         self._pool, self._head, self._sizes = pool, head, (image_size, batch_size)
+        self._pid = os.getpid()
         self._group: list[Batch] = []
         self._given: list[Any] = []  # the caller's targets, whose kind the results take
         self._sent: deque[tuple[Exchange, list[Any]]] = deque()
@@ -49,7 +51,7 @@ class Pipeline:
         return map(result_for, exchange.finish(), given)
 
     def close(self) -> None:
-        while self._sent:
+        while self._sent and os.getpid() == self._pid:  # a forked child may collect its copy
             self._sent.popleft()[0].abandon()
 
 

@@ -8,11 +8,13 @@ grpcio that the project supports.
 
 import json
 import math
+import os
 from typing import Any
 
 import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
+from assign_client.errors import ServiceError
 from assign_client.options import Options
 from assign_proto.codec import SERVICE, Failure, status_code
 
@@ -35,12 +37,22 @@ _CHANNEL_OPTIONS = {
     "grpc.http2.ping_timeout_ms": 2000,
     "grpc.http2.max_pings_without_data": 0,
 }
+_FORK_SAFE = tuple(map(int, grpc.__version__.split(".")[:2])) >= (1, 81)
+
+# With the process that opened each. A forked child must neither use nor free its parent's.
+_OPEN: dict["Stream", int] = {}
 
 
 class Stream:
     """Carries one message at a time. Only `cancel` may be called by other than its holder."""
 
     def __init__(self, address: str, options: Options, renew_at: float) -> None:
+        if not _FORK_SAFE and set(_OPEN.values()) - {os.getpid()}:
+            raise ServiceError(
+                f"this process was forked while its parent had a stream open, on which grpcio "
+                f"{grpc.__version__} may hang or crash. Upgrade to grpcio 1.81 or later, close the "
+                "parent's client first, or start workers with multiprocessing_context='spawn'"
+            )
         self.address, self.renew_at = address, renew_at
         self.deadline = math.inf  # when the pool's watchdog should cancel it
         settings = list(_CHANNEL_OPTIONS.items())
@@ -51,6 +63,7 @@ class Stream:
             if options.tls.server_name:
                 settings.append(("grpc.ssl_target_name_override", options.tls.server_name))
             self._channel = grpc.secure_channel(address, options.tls.credentials(), settings)
+        _OPEN[self] = os.getpid()
 
         metadata = (("authorization", f"Bearer {options.token}"),) if options.token else None
         operations = (
@@ -104,3 +117,4 @@ class Stream:
         while self._due:
             self._next_event()
         self._channel.close()
+        del _OPEN[self]
