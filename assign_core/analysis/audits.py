@@ -1,5 +1,6 @@
 """audit: which labels of a data set train, where, and what would train more of them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -134,7 +135,11 @@ def audit(
     size_names = [f"{low} to {high} px" for low, high in pairwise((0, *SIZE_EDGES))]
     per_image = sum(a * h * w for a, (h, w) in zip(head.anchor_counts, layout.shapes, strict=True))
     negative = len(dataset.images) * per_image - counts.positive_slots - counts.ignored_slots
-    alternatives = progress(list(_alternatives(layout, sizes).items()), "Trying other settings")
+    what_if = []
+    for change, other in progress(list(_alternatives(layout, sizes).items()), "Trying changes"):
+        (h, w), (height, width) = other.image_size, layout.image_size
+        same_shape = h * width == w * height
+        what_if.append(_what_if(change, targets if same_shape else dataset.targets((h, w)), other))
     return Audit(
         dataset,
         layout,
@@ -148,8 +153,7 @@ def audit(
         SlotCounts(counts.positive_slots, negative, counts.ignored_slots, counts.contested_slots),
         counts.fitting - counts.owners,
         counts.fitting / len(targets) if len(targets) else 1.0,
-        # The other sizes keep the input's shape, so the normalized targets stay as they are.
-        [_what_if(change, targets, other) for change, other in alternatives],
+        what_if,
     )
 
 
@@ -191,10 +195,10 @@ def _alternatives(layout: Layout, sizes: Array) -> dict[str, Layout]:
         heads["refit anchors"] = refit(sizes, head, list(head.anchor_counts))[0]
 
     layouts = {}
-    for halves in (1, 3, 4):
-        h, w = height * halves // 2, width * halves // 2
-        exact = (2 * h, 2 * w) == (height * halves, width * halves)
-        if exact and max(h, w) <= MAX_CELLS * min(head.strides):
+    step = min(max(head.strides), 64)  # training rounds its input up to whole cells
+    for factor in (0.5, 1.5, 2):
+        h, w = (round(math.ceil(side * factor / step) * step) for side in (height, width))
+        if (h, w) != (height, width) and max(h, w) <= MAX_CELLS * min(head.strides):
             layouts[f"image size {h}" + (f"x{w}" if h != w else "")] = layout_at(head, (h, w))
     return layouts | {name: layout_at(other, (height, width)) for name, other in heads.items()}
 

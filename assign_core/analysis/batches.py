@@ -15,12 +15,13 @@ from assign_core.formats.dataset import Dataset, Progress, silent
 from assign_core.head import Head
 from assign_core.layout import Layout, layout_for
 from assign_core.result import Assignment, Level, Slots
+from assign_core.rules import YoloRule
 
 ImageSize: TypeAlias = int | tuple[int, int]
 """The side of a square input, or (height, width), in pixels."""
 
-CACHE_FRIENDLY = 2_048  # labels a batch, where only counts are kept
-LARGE = 50_000  # where rows are kept, in one batch's order if they can be
+CACHE_FRIENDLY = 2_048  # labels a batch
+LARGE = 50_000  # where rows are kept, since the YOLO rules order them batch by batch
 
 
 def layout_at(head: Head, image_size: ImageSize) -> Layout:
@@ -113,7 +114,9 @@ def assign_dataset(
     layout = layout_at(head, image_size)
     targets = dataset.targets(layout.image_size)
     levels, ignored, unmatched = [], [], []
-    for rows in progress(batches(targets, LARGE), "Assigning"):
+    # The other rules list rows image by image anyway, and claim hundreds of slots a label.
+    size = LARGE if isinstance(head.rule, YoloRule) else CACHE_FRIENDLY
+    for rows in progress(batches(targets, size), "Assigning"):
         result = run(targets[rows], layout, call)
         levels.append([level._replace(src=level.src + rows.start) for level in result.levels])
         ignored.append(result.ignored)

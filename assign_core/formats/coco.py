@@ -21,7 +21,7 @@ def read(path: Path, progress: Progress) -> Dataset:
     image_index = {_key(image.get("id")): i for i, image in enumerate(images)}
     if len(image_index) < len(images):
         raise InvalidInput(f"{file}: images share an id, so their annotations cannot be told apart")
-    names = {_key(c.get("id")): str(c.get("name", c.get("id"))) for c in categories}
+    names = {_key(c.get("id")): str(c.get("name") or c.get("id")).strip() for c in categories}
     ids = names or {_key(a.get("category_id")) for a in annotations if isinstance(a, dict)}
     class_index = {key: i for i, key in enumerate(sorted(ids, key=lambda k: (len(k), k)))}
 

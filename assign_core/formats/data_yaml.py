@@ -1,6 +1,7 @@
 """What describes a YOLO data set: its data.yaml, or a file of class names."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import SUPPORTED, Problem
 from assign_core.formats.files import label_folder, read_text, swap
 
+DESCRIPTIONS = re.compile(r"classes\.txt|[^.].*\.(ya?ml|names)", re.IGNORECASE)
 SPLITS = ("train", "val", "valid", "test")
 
 
@@ -77,8 +79,7 @@ def near(folder: Path, first_label: Path) -> Description:
         Path(place, name)
         for place in dict.fromkeys(map(os.path.abspath, folders))
         if os.access(place, os.R_OK)
-        for name in sorted(os.listdir(place))
-        if name.lower().endswith((".yaml", ".yml", ".names", "classes.txt")) and name[0] != "."
+        for name in sorted(filter(DESCRIPTIONS.fullmatch, os.listdir(place)))
     ]
     for file in files:
         if file.suffix.lower() in (".yaml", ".yml"):
@@ -87,7 +88,7 @@ def near(folder: Path, first_label: Path) -> Description:
                 if file.parent == folder or _covers(described, first_label):
                     return described
     for file in files:
-        if file.suffix.lower() == ".names" or file.name.lower() == "classes.txt":
+        if file.suffix.lower() in (".names", ".txt"):
             return Description(str(file), _names_file(file))
     return Description()
 

@@ -71,7 +71,7 @@ class Dataset:
         return self.files[int(self.labels[label, 0])]
 
     def class_name(self, cls: int) -> str:
-        return self.names.get(cls, str(cls))
+        return self.names.get(cls) or str(cls)
 
     def problem(self, label: int, cause: str, *, dropped: bool) -> Problem:
         return Problem(self.file(label), int(self.lines[label]), cause, dropped)

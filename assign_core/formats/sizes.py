@@ -17,7 +17,7 @@ from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import Dataset, Problem, Progress, counted
 from assign_core.formats.files import read_text, stem
 
-WHOLE = re.compile(r"\s*\+?(\d{1,9})([.,]00?)?\s*(px)?\s*")  # not 1.000, which may be a thousand
+THOUSANDS = re.compile(r"(\d{1,2})[.,'\s](\d{3})(?:[.,]0+)?")
 HEADINGS = (r"(image|img|file|name|path).*", r"(.*width|w)\b.*", r"(.*height|h)\b.*")
 
 
@@ -28,8 +28,15 @@ def pixels(value: Any) -> float:
 
 @lru_cache(4096)  # a data set has few different sides
 def _pixels(text: str) -> float:
-    match = WHOLE.fullmatch(text)
-    return (int(match[1]) if match else 0) or math.nan
+    text = text.strip().removesuffix("px").strip()
+    if match := THOUSANDS.fullmatch(text):
+        # Pixels are whole, so 1.920 is 1920. But 1.000 may be one or a thousand.
+        text = "nan" if text[-4:] in (".000", ",000") else match[1] + match[2]
+    try:
+        side = float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+    return side if side >= 1 and side.is_integer() else math.nan
 
 
 def from_table(dataset: Dataset, path: Path, *, lists_images: bool) -> None:

@@ -1,8 +1,10 @@
 """What the commands over label files share: their options, and how they fail."""
 
 import gc
+import io
 import math
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -154,6 +156,8 @@ class LabelCommand(click.Command):
 
         # Reading makes millions of objects and no cycles; the default of 700 would keep rescanning.
         gc.set_threshold(200_000)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit a pipe's encoding
+            sys.stdout.reconfigure(errors="backslashreplace")
         shared = {field.name: ctx.params.pop(field.name) for field in fields(Inputs)}
         ctx.params["inputs"] = Inputs(**shared)
         try:
