@@ -14,7 +14,7 @@ from assign_core.result import Assignment
 
 def encode(result: Assignment) -> list[Array]:
     """The regression targets of the positives: (M, 4) float32 for each level, all finite."""
-    return _apply(_form(result).encode, result, [level.tbox for level in result.levels])
+    return _apply(form_of(result).encode, result, [level.tbox for level in result.levels])
 
 
 def decode(result: Assignment, codes: Sequence[Array]) -> list[Array]:
@@ -22,7 +22,7 @@ def decode(result: Assignment, codes: Sequence[Array]) -> list[Array]:
 
     codes: (M, 4) for each level: targets, or activated predictions at the positives.
     """
-    boxes = _apply(_form(result).decode, result, codes)
+    boxes = _apply(form_of(result).decode, result, codes)
     for i, (level, (height, width)) in enumerate(zip(result.levels, result.shapes, strict=True)):
         xp, (gi, gj) = namespace(boxes[i]), (like(x, boxes[i]) for x in (level.gi, level.gj))
         corner = xp.stack([gi, gj, 0 * gi, 0 * gj], 1)
@@ -33,10 +33,10 @@ def decode(result: Assignment, codes: Sequence[Array]) -> list[Array]:
 
 def activate(result: Assignment, outputs: Sequence[Array]) -> list[Array]:
     """From the network's raw box outputs at the positives, (M, 4) for each level, to codes."""
-    return _apply(_form(result).activate, result, outputs)
+    return _apply(form_of(result).activate, result, outputs)
 
 
-def _form(result: Assignment) -> BoxForm:
+def form_of(result: Assignment) -> BoxForm:
     return result.head.box_form or USUAL_FORMS[type(result.head.rule)]
 
 
@@ -52,12 +52,12 @@ def _apply(
     mapped = []
     for i, value in enumerate(values):
         xp = namespace(value)
-        halves = function(xp, value[:, :2], value[:, 2:], _frame(result, i, value))
+        halves = function(xp, value[:, :2], value[:, 2:], frame_of(result, i, value))
         mapped.append(xp.concatenate(halves, 1))
     return mapped
 
 
-def _frame(result: Assignment, i: int, model: Array) -> Frame:
+def frame_of(result: Assignment, i: int, model: Array) -> Frame:
     """Level i's frame, in arrays of the kind and on the device of `model`."""
     head, level = result.head, result.levels[i]
     grid = np.array(result.shapes[i][::-1])

@@ -31,6 +31,7 @@ class Tables(NamedTuple):
 @lru_cache(CACHED_LAYOUTS)
 def tables_for(layout: Layout) -> Tables:
     head, rule = layout.head, layout.head.rule
+    assert isinstance(rule, YOLO_RULES)
     sizes, masks = head.as_table()
     pixels = np.array(sizes, np.float32)
     grids = np.array([(w, h) for h, w in layout.shapes], np.float32)

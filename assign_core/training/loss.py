@@ -139,7 +139,7 @@ def complete_iou(a: Tensor, b: Tensor) -> Tensor:
 
 def _boxes(outputs: Tensor, result: Assignment, i: int) -> Tensor:
     """(M, 4): the boxes that level i's raw outputs stand for, measured as `tbox` is."""
-    form, frame = regression._form(result), regression._frame(result, i, outputs)
+    form, frame = regression.form_of(result), regression.frame_of(result, i, outputs)
     codes = form.activate(torch, outputs[:, :2], outputs[:, 2:], frame)
     return torch.cat(form.decode(torch, *codes, frame), dim=1)
 

@@ -13,7 +13,7 @@ from assign_core.layout import layout_for
 from assign_proto.codec import Batch
 
 # A message costs as much as 1,000 labels, and larger ones fall out of the CPU's cache.
-MESSAGE_BATCHES, MESSAGE_LABELS = 8, 2000
+MESSAGE_BATCHES, MESSAGE_LABELS = 8, 4000
 
 
 class Pipeline:

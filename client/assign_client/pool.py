@@ -20,6 +20,9 @@ _random = random.SystemRandom()
 
 class Pool:
     def __init__(self, options: Options) -> None:
+        # Freeing one large, untouched block makes glibc keep freed memory up to that size
+        # (mallopt(3), M_MMAP_THRESHOLD). Else each reply of a few MB pays for fresh pages.
+        bytes(30 * 2**20)
         self.options = options
         self.closed = False
         self.down = False  # under fallback: no server answers

@@ -21,20 +21,21 @@ from assign_proto.wire import Reader, header
 SERVICE = pb.DESCRIPTOR.services_by_name["AssignService"].full_name
 MAX_BATCHES = 256  # in a stream's message
 MAX_LAYOUT_BYTES = 2**14  # the largest valid layout takes a third of this
+OWN_COLUMNS = frozenset(["b", "tcls"])  # quicker to look up in the targets than to be sent
 INT32, FLOAT32 = np.dtype("<i4"), np.dtype("<f4")
 
 _REQUEST, _STREAM_REQUEST = Reader(pb.AssignRequest), Reader(pb.AssignStreamRequest)
 _RESPONSE, _STREAM_RESPONSE = Reader(pb.AssignResponse), Reader(pb.AssignStreamResponse)
 _RESULT = Reader(pb.BatchResult)
 _TAG = _REQUEST.tags | _STREAM_REQUEST.tags | _RESPONSE.tags | _STREAM_RESPONSE.tags | _RESULT.tags
-_INDICES = [_TAG[name] for name in INDEX_COLUMNS]
+_READ = [_TAG[name] for name in ("a", "gj", "gi", "src", "tbox", "anch", "unmatched", "ignored")]
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
 class Batch(NamedTuple):
     targets: Array  # (N, 6) float32, C-contiguous
     layout: Layout
-    omit: frozenset[str] = frozenset()  # names of the reply's arrays
+    omit: frozenset[str] = OWN_COLUMNS  # names of the reply's arrays
 
 
 class Failure(NamedTuple):
@@ -121,7 +122,7 @@ def split_stream_request(data: bytes) -> list[memoryview]:
     return batches
 
 
-def encode_response(result: Assignment, omit: frozenset[str] = frozenset()) -> Reply:
+def encode_response(result: Assignment, omit: frozenset[str]) -> Reply:
     counts = result.counts
     m = sum(counts.positives)
     indices, tbox, anch, unmatched, _, ignored = cut(result.buffer, m, *counts[2:])
@@ -162,7 +163,7 @@ def encode_stream_response(answers: Sequence[Reply | Failure]) -> bytes:
 
 
 def decode_stream_response(data: bytes, batches: Sequence[Batch]) -> list[Outcome]:
-    """An AssignStreamResponse that omits nothing. Raises DecodeError if it does not add up."""
+    """An AssignStreamResponse, as `decode_response` reads its parts."""
     results = _STREAM_RESPONSE.items(memoryview(data), len(batches) + 1)
     if len(results) != len(batches):
         raise DecodeError(f"{len(results)} results for {len(batches)} batches")
@@ -177,7 +178,7 @@ def decode_stream_response(data: bytes, batches: Sequence[Batch]) -> list[Outcom
 
 
 def decode_response(data: bytes | memoryview, batch: Batch) -> Assignment:
-    """An AssignResponse that omits nothing. Raises DecodeError if it does not add up."""
+    """An AssignResponse that omits at most OWN_COLUMNS. Raises DecodeError if it is malformed."""
     get = _RESPONSE.values(memoryview(data)).get
     levels, labels = len(batch.layout.shapes), len(batch.targets)
     try:
@@ -185,19 +186,19 @@ def decode_response(data: bytes | memoryview, batch: Batch) -> Assignment:
         ignored = list(struct.unpack(f"<{levels}I", get(_TAG["ignored_counts"], bytes(4 * levels))))
     except struct.error:
         raise DecodeError("the reply does not have a count for each level") from None
-    m, lost, slots = sum(positives), get(_TAG["unmatched"], b""), get(_TAG["ignored"], b"")
-    columns = [get(tag, b"") for tag in _INDICES]
-    boxes = get(_TAG["tbox"], b""), get(_TAG["anch"], b"")
-    sizes = [*map(len, columns), *map(len, boxes), len(slots), len(lost) % 4]
-    if sizes != [4 * m] * 6 + [16 * m, 8 * m, 16 * sum(ignored), 0]:
+    *columns, boxes, sizes, lost, slots = arrays = [get(tag, b"") for tag in _READ]
+    m, lost_count = sum(positives), len(lost) // 4
+    if list(map(len, arrays)) != [4 * m] * 4 + [16 * m, 8 * m, 4 * lost_count, 16 * sum(ignored)]:
         raise DecodeError("the reply's arrays do not match its counts")
 
-    result = Assignment(batch.layout, Counts(positives, ignored, len(lost) // 4, labels))
-    indices, tbox, anch, unmatched, images, rest = cut(result.buffer, m, len(lost) // 4, labels)
-    for i, column in enumerate(columns):
-        indices[i * m : i * m + m] = np.frombuffer(column, INT32)
-    tbox.data.cast("B")[:], anch.data.cast("B")[:] = boxes
+    result = Assignment(batch.layout, Counts(positives, ignored, lost_count, labels))
+    indices, tbox, anch, unmatched, images, rest = cut(result.buffer, m, lost_count, labels)
+    b, a, gj, gi, tcls, src = (indices[i * m : i * m + m] for i in range(6))
+    a[:], gj[:], gi[:], src[:] = (np.frombuffer(column, INT32) for column in columns)
+    tbox.data.cast("B")[:], anch.data.cast("B")[:] = boxes, sizes
     images[:] = batch.targets[:, 0]
+    images.take(src, out=b, mode="clip")  # the default mode buffers `out`
+    batch.targets[:, 1].astype(np.int64).take(src, out=tcls, mode="clip")
     if lost:
         unmatched[:] = np.frombuffer(lost, INT32)
     if slots:
