@@ -102,6 +102,12 @@ def test_classes_txt_names_the_classes(root):
     assert_rows(dataset, CLEAN)
 
 
+def test_only_well_known_names_are_not_labels(root):
+    files = {"LICENSE.txt": "MIT", "README.roboflow.txt": "Exported", "license_plate_1.txt": BOX}
+    dataset = read_labels(write(root, files))
+    assert (dataset.images, dataset.problems) == (["license_plate_1"], [])
+
+
 def test_a_duplicate_is_reported_with_both_lines_and_kept(root):
     dataset = read_labels(write(root, {"a.txt": BOX + "1 .5 .5 .1 .1\n" + BOX, "b.txt": BOX}))
     assert len(dataset.labels) == 4

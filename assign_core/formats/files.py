@@ -8,7 +8,7 @@ from pathlib import Path
 
 # Paths are plain strings here: with 100,000 files, pathlib would cost more than reading them.
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".mpo", ".gif")
-NOT_LABELS = re.compile(r"(_?classes|labels|labelmap|requirements|(readme|licen[cs]e).*)\.txt")
+NOT_LABELS = re.compile(r"(_?classes|labels|labelmap|requirements|licen[cs]e|readme(\..*)?)\.txt")
 SKIPPED_FOLDERS = ("__MACOSX", "ImageSets")
 
 
