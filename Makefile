@@ -1,10 +1,13 @@
 # Every target sets up what it needs. See docs/contributing.md.
 PYTHON ?= python3
+# The modules of benchmarks/ that `make bench` runs. DATA names a folder of real label sets.
+BENCH ?= embedded remote footprint
+REAL := $(if $(DATA),--data $(DATA))
 BIN := .venv/bin
 PEERS := .venv-peers/bin
 SITE := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
-.PHONY: demo serve test test-peers test-long test-gpu lint format bench proto
+.PHONY: demo serve test test-peers test-tools test-long test-gpu image-test lint format bench proto
 
 demo: .venv/.runtime
 	$(BIN)/python examples/demo.py
@@ -18,20 +21,39 @@ test: .venv/.dev
 test-peers: .venv-peers/.ready
 	$(PEERS)/python -m pytest -q tests/peers
 
+# Other languages, Prometheus, Kubernetes, HAProxy, and installs on other Pythons. Debian 12 only.
+test-tools: .venv/.dev
+	.ci/install-tools
+	$(BIN)/pytest -q tests/tools
+
+test-long: .venv-peers/.ready image-test
+	$(BIN)/pytest -q -m long
+	$(BIN)/pytest -q -m long tests/tools -k 'not image'
+	$(PEERS)/python -m pytest -q -m long tests/peers
+
+image-test: .venv/.dev
+	.ci/install-tools long
+	$(BIN)/pytest -q -m long tests/tools -k image
+
+test-gpu: .venv-peers/.ready
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("no CUDA device")'
+	$(BIN)/pytest -q -m gpu
+	$(PEERS)/python -m pytest -q -m gpu tests/peers
+	$(PEERS)/python -m benchmarks.gpu $(REAL)
+	$(PEERS)/python -m benchmarks.task_aligned --device cuda $(REAL)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: .venv/.dev
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
 
-# BENCH picks benchmarks; DATA names a folder with the real label sets.
-BENCH ?= embedded remote footprint
 bench: .venv-peers/.ready
-	set -e; for name in $(BENCH); do \
-		$(PEERS)/python -m benchmarks.$$name $(if $(DATA),--data $(DATA)); done
+	set -e; for name in $(BENCH); do $(PEERS)/python -m benchmarks.$$name $(REAL); done
 
 .venv/.runtime: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

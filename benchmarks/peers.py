@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 _SETTINGS = tempfile.TemporaryDirectory(prefix="peer-settings-")
 os.environ["YOLO_OFFLINE"] = "1"
-os.environ["YOLO_AUTOINSTALL"] = os.environ["YOLOv5_AUTOINSTALL"] = "false"
+os.environ["YOLO_AUTOINSTALL"] = "false"
 os.environ.setdefault("YOLO_VERBOSE", "false")
 os.environ["YOLO_CONFIG_DIR"] = os.environ["YOLOV5_CONFIG_DIR"] = _SETTINGS.name
 

@@ -97,6 +97,13 @@ def _spans(targets: Sequence[Array]) -> list[tuple[int, int]]:
     return [(end - len(labels), end) for labels, end in zip(targets, ends, strict=True)]
 
 
+def _nonzero(mask: Tensor, count: int) -> Tensor:
+    """With its count given, this needs no sync. Some CUDA builds crash on an empty mask."""
+    if count == 0:
+        return mask.new_empty((0, mask.ndim), dtype=torch.int64)
+    return torch.nonzero_static(mask, size=count)
+
+
 def _flat_tables(layout: Layout) -> Array:
     settings, grids, anchors, _ = t.tables_for(layout)
     shifts = STEPS * settings[t.REACH]
@@ -215,7 +222,7 @@ class _Pass:
 
     def fill(self, counts: Counts) -> Tensor:
         """The buffer of a result that holds the rows of all batches, one batch after another."""
-        claims = torch.nonzero_static(self.claims, size=sum(counts.positives))
+        claims = _nonzero(self.claims, sum(counts.positives))
         if self.owner is not None:
             claims = claims[self.owner[claims[:, 3]].argsort(stable=True)]
         level, group, a, src = claims.T
@@ -230,6 +237,6 @@ class _Pass:
         out.indices[1::4] = claims.T[2:]  # a, src
         out.indices[2:4] = cells.T.flip(0)  # gj, gi
         out.anch[:] = self.anchors[t.GRID_W : t.GRID_H + 1, level * self.width + a, src].T
-        out.unmatched[:] = torch.nonzero_static(self.unmatched, size=counts.unmatched)[:, 0]
+        out.unmatched[:] = _nonzero(self.unmatched, counts.unmatched)[:, 0]
         out.images[:] = self.labels[0]
         return buffer

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import grpc
-import numpy as np
 import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -34,10 +33,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 def run(settings: Settings, devices: list[str], on_ready: Callable[[dict[str, Any]], None]) -> int:
     """Serve until SIGTERM or SIGINT; returns the exit code. `on_ready` learns the devices."""
     _keep_freed_memory()
-    for head in PRESETS.values():  # the port opens only once every kernel is loaded
-        assign(np.full((1, 6), (0, 0, 0.5, 0.5, 0.1, 0.1)), head.grids((640, 640)), head)
+    warm_up()  # the port opens only once every kernel is loaded
     metrics.start_at_zero()
     return uvloop.run(_serve(settings, devices, on_ready))
+
+
+def warm_up() -> None:
+    for head in PRESETS.values():
+        assign([(0, 0, 0.5, 0.5, 0.1, 0.1)], head.grids((640, 640)), head)
 
 
 def _keep_freed_memory() -> None:

@@ -16,7 +16,7 @@ from assign_proto import codec
 from assign_proto.codec import Failure
 from assign_proto.heads import head_to_message
 from assign_server import metrics
-from assign_server.admission import Admission, Ticket, Unavailable, overloaded
+from assign_server.admission import LARGE_BYTES, Admission, Ticket, Unavailable, overloaded
 from assign_server.workers import Answer, Workers, failure
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -47,6 +47,8 @@ class Service:
         await self._admission.drained()
 
     async def _assign(self, request: bytes, context: Context) -> bytes:
+        if len(request) >= LARGE_BYTES:  # the caller's last reply may still be on the books
+            await asyncio.sleep(0.002)
         try:
             ticket = self._admission.admit(len(request))
         except Unavailable as error:

@@ -1,12 +1,11 @@
 """Failover through HAProxy, which answers pings on behalf of a frozen server."""
 
-import subprocess
-
 import pytest
 
 from assign_client import Client
 from tests.failures import in_workers, pipelined, survive, three_servers
 from tests.servers import free_address
+from tests.tools.programs import background
 
 CONFIG = """
 defaults
@@ -34,7 +33,6 @@ def test_every_batch_arrives_once_in_order_and_exact(tmp_path, load, size):
             for i, server in enumerate(servers)
         )
         config.write_text(CONFIG.format(front=front) + backends)
-        proxy = stack.enter_context(subprocess.Popen(["haproxy", "-db", "-q", "-f", config]))
-        stack.callback(proxy.kill)
+        stack.enter_context(background("haproxy", "-db", "-q", "-f", config))
         client = stack.enter_context(Client(front))
         survive(load(client, size), size, servers, stack)
