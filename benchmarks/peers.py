@@ -5,8 +5,7 @@ import tempfile
 from types import SimpleNamespace
 
 _SETTINGS = tempfile.TemporaryDirectory(prefix="peer-settings-")
-os.environ["YOLO_OFFLINE"] = "1"
-os.environ["YOLO_AUTOINSTALL"] = "false"
+os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLOv5_AUTOINSTALL="false")
 os.environ.setdefault("YOLO_VERBOSE", "false")
 os.environ["YOLO_CONFIG_DIR"] = os.environ["YOLOV5_CONFIG_DIR"] = _SETTINGS.name
 

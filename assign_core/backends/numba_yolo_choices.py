@@ -151,12 +151,11 @@ def settle(
                     wins[loser] = 0
                 holders[place] = winner + uint64(1)
 
-    row = end = uint64(0)
+    end = uint64(0)
     for run in range(len(sizes)):
         start = end
-        for _ in range(sizes[run]):
+        for row in range(ends[run] - sizes[run], ends[run]):
             src[end] = src[row]
             end += wins[row]
-            row += uint64(1)
         sizes[run] = end - start
     return int(np.int64(end))
