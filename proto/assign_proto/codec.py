@@ -28,7 +28,9 @@ _REQUEST, _STREAM_REQUEST = Reader(pb.AssignRequest), Reader(pb.AssignStreamRequ
 _RESPONSE, _STREAM_RESPONSE = Reader(pb.AssignResponse), Reader(pb.AssignStreamResponse)
 _RESULT = Reader(pb.BatchResult)
 _TAG = _REQUEST.tags | _STREAM_REQUEST.tags | _RESPONSE.tags | _STREAM_RESPONSE.tags | _RESULT.tags
-_READ = [_TAG[name] for name in ("a", "gj", "gi", "src", "tbox", "anch", "unmatched", "ignored")]
+_SENT = [name for name in INDEX_COLUMNS if name not in OWN_COLUMNS]
+_SENT_ROWS = list(map(INDEX_COLUMNS.index, _SENT))
+_READ = [_TAG[name] for name in (*_SENT, "tbox", "anch", "unmatched", "ignored")]
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -126,23 +128,20 @@ def encode_response(result: Assignment, omit: frozenset[str]) -> Reply:
     counts = result.counts
     m = sum(counts.positives)
     indices, tbox, anch, unmatched, _, ignored = cut(result.buffer, m, *counts[2:])
-    arrays = {
-        "positive_counts": np.array(counts.positives, INT32),
-        **dict(zip(INDEX_COLUMNS, indices.astype(INT32).reshape(6, m), strict=False)),
-        "tbox": tbox,
-        "anch": anch,
-        "unmatched": unmatched.astype(INT32),
-    }
+    arrays = {"positive_counts": np.array(counts.positives, INT32), "tbox": tbox, "anch": anch}
+    for i, name in enumerate(INDEX_COLUMNS):
+        if name not in omit:
+            arrays[name] = indices[i * m : i * m + m].astype(INT32)
+    if len(unmatched):
+        arrays["unmatched"] = unmatched.astype(INT32)
     if len(ignored):
-        arrays |= {
-            "ignored_counts": np.array(counts.ignored, INT32),
-            "ignored": ignored.astype(INT32),
-        }
+        arrays["ignored_counts"] = np.array(counts.ignored, INT32)
+        arrays["ignored"] = ignored.astype(INT32)
     parts: wire.Parts = []
     size = 0
     for name, array in arrays.items():
-        if (length := array.nbytes) and name not in omit:
-            parts += (start := header(_TAG[name], length)), array
+        if name not in omit:
+            parts += (start := header(_TAG[name], length := array.nbytes)), array
             size += len(start) + length
     return Reply(parts, size, counts)
 
@@ -193,12 +192,13 @@ def decode_response(data: bytes | memoryview, batch: Batch) -> Assignment:
 
     result = Assignment(batch.layout, Counts(positives, ignored, lost_count, labels))
     indices, tbox, anch, unmatched, images, rest = cut(result.buffer, m, lost_count, labels)
-    b, a, gj, gi, tcls, src = (indices[i * m : i * m + m] for i in range(6))
-    a[:], gj[:], gi[:], src[:] = (np.frombuffer(column, INT32) for column in columns)
+    rows = indices.reshape(6, m)
+    for row, column in zip(_SENT_ROWS, columns, strict=True):
+        rows[row] = np.frombuffer(column, INT32)
     tbox.data.cast("B")[:], anch.data.cast("B")[:] = boxes, sizes
     images[:] = batch.targets[:, 0]
-    images.take(src, out=b, mode="clip")  # the default mode buffers `out`
-    batch.targets[:, 1].astype(np.int64).take(src, out=tcls, mode="clip")
+    images.take(src := rows[5], out=rows[0], mode="clip")  # the default mode buffers `out`
+    batch.targets[:, 1].astype(np.int64).take(src, out=rows[4], mode="clip")
     if lost:
         unmatched[:] = np.frombuffer(lost, INT32)
     if slots:

@@ -5,6 +5,7 @@ protobuf library copies such a field three times each way and holds the GIL mean
 a large reply most of its speed. It still parses all else, and every message of another form.
 """
 
+import io
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ import numpy as np
 Parts: TypeAlias = list[Any]
 """A message in pieces, each bytes or a contiguous array, so that it is copied only once."""
 
-_CHUNK = 2**21
+_LONG_JOIN = 2**25
 _LENGTH_DELIMITED = 2
 
 
@@ -27,12 +28,15 @@ def header(tag: int, size: int) -> bytes:
     return bytes(groups)
 
 
-def join(parts: Sequence[Any], size: int) -> bytes:
-    if size > 16 * _CHUNK:
-        # join lets other threads run only when every part is bytes; short copies make them so.
-        flat = (np.frombuffer(part, np.uint8) for part in parts)
-        parts = [x[i : i + _CHUNK].tobytes() for x in flat for i in range(0, len(x), _CHUNK)]
-    return b"".join(parts)
+def join(parts: Sequence[Any], about: int) -> bytes:
+    """`about`: roughly how many bytes the parts have."""
+    if about < _LONG_JOIN:
+        return b"".join(parts)
+    # That would hold the GIL throughout. NumPy does not, and BytesIO hands over its bytes uncopied.
+    flat = [np.frombuffer(part, np.uint8) for part in parts]
+    joined = io.BytesIO(bytes(sum(map(len, flat))))
+    np.concatenate(flat, out=np.frombuffer(joined.getbuffer(), np.uint8))
+    return joined.getvalue()
 
 
 class Reader:
