@@ -67,10 +67,10 @@ def cost(call):
 @pytest.mark.parametrize(
     ("head", "most"),
     [
-        (YOLOV5, 90),
-        (Head.preset("yolov5-p6"), 90),
-        (Head.preset("yolov4"), 100),
-        (YOLOV5.replace(collisions="best_fit", rescue=True), 160),
+        (YOLOV5, 75),
+        (Head.preset("yolov5-p6"), 75),
+        (Head.preset("yolov4"), 90),
+        (YOLOV5.replace(collisions="best_fit", rescue=True), 140),
     ],
 )
 def test_a_pass_has_few_operations_and_one_sync(head, most):

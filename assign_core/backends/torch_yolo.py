@@ -19,7 +19,9 @@ from assign_core.checks import (
     Limits,
     has_area,
     host_targets,
-    is_valid,
+    is_centre,
+    is_index,
+    is_size,
     refuse_targets,
     six_columns,
 )
@@ -139,8 +141,9 @@ class _Pass:
 
         # Rounding to float32 could hide a bad image or class.
         ids = targets.T[:2].double() if targets.dtype != torch.float32 else self.labels[:2]
-        last = self.settings[t.LAST_IMAGE], self.settings[t.LAST_CLASS]
-        self.valid = torch.stack(is_valid(torch, (*ids, *self.labels[2:]), *last)).all(0)
+        last = self.settings[t.LAST_IMAGE : t.LAST_CLASS + 1]
+        fine = is_index(torch, ids, last) & is_centre(self.labels[2:4]) & is_size(self.labels[4:])
+        self.valid = fine.all(0)
 
         fits, cost = self._match()
         self.centres = self.labels[2:4] * self.grids  # (L, 2, N)
