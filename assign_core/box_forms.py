@@ -15,10 +15,12 @@ import numpy as np
 
 from assign_core.arrays import Array
 from assign_core.checks import number
+from assign_core.rules import ATSS, FCOS, CenterCell, MaxIoU, ShapeIoU, SizeRatio
 
 Pairs: TypeAlias = tuple[Array, Array]
 
 _TINY = float(np.finfo(np.float32).tiny)
+_MAX_LOG = 30.0  # far past any label, yet a box this much larger than its anchor has a finite area
 
 
 class Frame(NamedTuple):
@@ -26,6 +28,7 @@ class Frame(NamedTuple):
 
     level: int
     grid: Array  # (2,)
+    cell: Array  # (M, 2): gi, gj
     anch: Array  # (M, 2): the anchor's pixels over the stride
     anchor: Array  # (M, 2): its true size, which differs if the grid does not divide the image
     point: Array  # (M, 2): its centre, from the cell's corner
@@ -69,7 +72,7 @@ class DarknetBoxes:
         return xy, xp.sqrt(ratio / 4) if self.new_coords else _log(xp, ratio)
 
     def decode(self, xp: Any, txy: Array, twh: Array, frame: Frame) -> Pairs:
-        return txy, (4 * twh * twh if self.new_coords else xp.exp(twh)) * frame.anchor
+        return txy, (4 * twh * twh if self.new_coords else _exp(xp, twh)) * frame.anchor
 
     def activate(self, xp: Any, oxy: Array, owh: Array, frame: Frame) -> Pairs:
         s = self.scale_x_y[frame.level] if isinstance(self.scale_x_y, Sequence) else self.scale_x_y
@@ -110,7 +113,7 @@ class DeltaBoxes:
 
     def decode(self, xp: Any, txy: Array, twh: Array, frame: Frame) -> Pairs:
         shift = txy / self.xy_weight
-        return shift * frame.anchor + frame.point, xp.exp(twh / self.wh_weight) * frame.anchor
+        return shift * frame.anchor + frame.point, _exp(xp, twh / self.wh_weight) * frame.anchor
 
     def activate(self, xp: Any, oxy: Array, owh: Array, frame: Frame) -> Pairs:
         return oxy, owh
@@ -133,9 +136,22 @@ class DistanceBoxes:
 
 BoxForm: TypeAlias = YoloV1Boxes | DarknetBoxes | YoloV5Boxes | DeltaBoxes | DistanceBoxes
 
+USUAL_FORMS: dict[type, BoxForm] = {
+    CenterCell: YoloV1Boxes(),
+    ShapeIoU: DarknetBoxes(),
+    SizeRatio: YoloV5Boxes(),
+    MaxIoU: DeltaBoxes(),
+    ATSS: DeltaBoxes(xy_weight=10, wh_weight=5),
+    FCOS: DistanceBoxes(),
+}
+
 
 def _log(xp: Any, ratio: Array) -> Array:
     return xp.log(ratio.clip(min=_TINY))  # the ratio of a speck can round to zero
+
+
+def _exp(xp: Any, logarithm: Array) -> Array:
+    return xp.exp(logarithm.clip(max=_MAX_LOG))
 
 
 def _sigmoid(xp: Any, logits: Array) -> Array:

@@ -12,18 +12,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from assign_core.box_forms import (
-    BoxForm,
-    DarknetBoxes,
-    DeltaBoxes,
-    DistanceBoxes,
-    YoloV1Boxes,
-    YoloV5Boxes,
-)
+from assign_core.box_forms import USUAL_FORMS, BoxForm
 from assign_core.checks import MAX_ANCHORS, MAX_INDEX, MAX_LEVELS, count, number
 from assign_core.collisions import POLICIES, Collisions
 from assign_core.errors import InvalidInput, needs
-from assign_core.rules import ATSS, FCOS, CenterCell, MaxIoU, ModernRule, Rule, ShapeIoU, SizeRatio
+from assign_core.rules import CenterCell, ModernRule, Rule, SizeRatio
 from assign_core.rules.modern import Spacing
 
 Sizes: TypeAlias = Sequence[Sequence[float]]
@@ -31,15 +24,6 @@ Sizes: TypeAlias = Sequence[Sequence[float]]
 
 # Within this range no product of sizes overflows or vanishes in float32.
 MIN_PIXELS, MAX_PIXELS = 1e-6, 1e9
-
-USUAL_FORMS: dict[type, BoxForm] = {
-    CenterCell: YoloV1Boxes(),
-    ShapeIoU: DarknetBoxes(),
-    SizeRatio: YoloV5Boxes(),
-    MaxIoU: DeltaBoxes(),
-    ATSS: DeltaBoxes(xy_weight=10, wh_weight=5),
-    FCOS: DistanceBoxes(),
-}
 
 
 @dataclass(frozen=True)
@@ -221,7 +205,12 @@ class Head:
 
     def grids(self, image_size: Sequence[int]) -> tuple[tuple[int, int], ...]:
         """Each level's (height, width) for an input of (height, width), rounded up."""
-        height, width = image_size
+        try:
+            height, width = image_size
+        except (TypeError, ValueError):
+            raise InvalidInput(
+                f"image_size is {image_size!r:.60}; it must be (height, width)"
+            ) from None
         # A stride such as 416 / 7 was rounded, which must not add a cell.
         strides = [s if isinstance(s, int) else s * (1 + 2**-23) for s in self.strides]
         return tuple((math.ceil(height / s), math.ceil(width / s)) for s in strides)

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from assign_core.arrays import Array, like, namespace
-from assign_core.box_forms import BoxForm, Frame, Pairs
+from assign_core.arrays import Array, is_tensor, like, namespace, to_tensor
+from assign_core.box_forms import USUAL_FORMS, BoxForm, Frame, Pairs
 from assign_core.errors import InvalidInput
-from assign_core.head import USUAL_FORMS
 from assign_core.result import Assignment
 
 
@@ -22,13 +21,12 @@ def decode(result: Assignment, codes: Sequence[Array]) -> list[Array]:
 
     codes: (M, 4) for each level: targets, or activated predictions at the positives.
     """
-    boxes = _apply(form_of(result).decode, result, codes)
-    for i, (level, (height, width)) in enumerate(zip(result.levels, result.shapes, strict=True)):
-        xp, (gi, gj) = namespace(boxes[i]), (like(x, boxes[i]) for x in (level.gi, level.gj))
-        corner = xp.stack([gi, gj, 0 * gi, 0 * gj], 1)
-        grid = like(np.array([width, height] * 2, np.float32), boxes[i])
-        boxes[i] = (boxes[i] + xp.asarray(corner, dtype=xp.float32)) / grid
-    return boxes
+
+    def normalized(xp: Any, txy: Array, twh: Array, frame: Frame) -> Pairs:
+        xy, wh = form_of(result).decode(xp, txy, twh, frame)
+        return (xy + frame.cell) / frame.grid, wh / frame.grid
+
+    return _apply(normalized, result, codes)
 
 
 def activate(result: Assignment, outputs: Sequence[Array]) -> list[Array]:
@@ -51,10 +49,17 @@ def _apply(
         raise InvalidInput(f"got arrays of the shapes {shapes}, but the positives need {wanted}")
     mapped = []
     for i, value in enumerate(values):
-        xp = namespace(value)
+        xp, value = namespace(value), widened(value)
         halves = function(xp, value[:, :2], value[:, 2:], frame_of(result, i, value))
         mapped.append(xp.concatenate(halves, 1))
     return mapped
+
+
+def widened(values: Array) -> Array:
+    """In at least float32: sizes overflow half precision."""
+    if values.itemsize >= 4:
+        return values
+    return values.float() if is_tensor(values) else values.astype(np.float32)
 
 
 def frame_of(result: Assignment, i: int, model: Array) -> Frame:
@@ -64,9 +69,16 @@ def frame_of(result: Assignment, i: int, model: Array) -> Frame:
     cells_per_pixel = grid / result.image_size[::-1]
     step = result.layout.spacings[i] * cells_per_pixel  # 1 where the grid divides the image
     constants = grid, head.strides[i] * cells_per_pixel, step - 1, head.anchor_offset * step
-    grid, stretch, drift, offset = like(np.array(constants, np.float32), model)
+    grid, stretch, drift, offset = beside(np.array(constants, np.float32), model)
 
-    xp, anch = namespace(model), like(level.anch, model)
-    cell = xp.stack([like(level.gi, model), like(level.gj, model)], 1)
-    point = xp.asarray(cell, dtype=xp.float32) * drift + offset
-    return Frame(i, grid, anch, anch * stretch, point)
+    xp = namespace(model)
+    gi, gj, anch = (beside(column, model) for column in (level.gi, level.gj, level.anch))
+    cell = xp.asarray(xp.stack([gi, gj], 1), dtype=xp.float32)
+    return Frame(i, grid, cell, anch, anch * stretch, cell * drift + offset)
+
+
+def beside(array: Array, model: Array) -> Array:
+    """As `like`, but the host does not wait for a GPU's queue to run dry before the copy."""
+    if is_tensor(model) and model.is_cuda:
+        return to_tensor(array).to(model.device, non_blocking=True)
+    return like(array, model)

@@ -110,6 +110,14 @@ def test_gradients_reach_half_precision_outputs():
     assert all(output.grad.abs().max() > 0 for output in outputs)
 
 
+@KINDS
+@pytest.mark.parametrize("name", ["yolov3", "yolov5", "retinanet"])
+def test_large_half_precision_codes_decode_to_finite_boxes(name, kind):
+    result = assign(BOX, PRESETS[name].grids((640, 640)), PRESETS[name])
+    codes = [kind(np.full((m, 4), 6e4, np.float16)) for m in result.counts.positives]
+    assert np.isfinite(np.concatenate(decode(result, codes))).all()
+
+
 def test_the_form_follows_the_rule_and_leaves_the_rows():
     plain, targets = Head.preset("yolov4", box_form=None), random_targets(1, 50)
     assert plain == plain.replace(box_form=DarknetBoxes((1, 1, 1))) != PRESETS["yolov4"]
@@ -128,5 +136,7 @@ def test_refuses():
         Head.preset("yolov4", box_form=DarknetBoxes((1, 2)))
     with pytest.raises(InvalidInput, match="box_form is 'log'"):
         Head.preset("yolov4", box_form="log")
+    with pytest.raises(InvalidInput, match=r"image_size is 640; it must be \(height, width\)"):
+        YOLOV5.grids(640)
     with pytest.raises(InvalidInput, match="the positives need"):
         decode(assign(BOX, SHAPES, YOLOV5), [np.zeros((1, 4))] * 3)

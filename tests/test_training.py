@@ -10,6 +10,8 @@ from multiprocessing.reduction import ForkingPickler
 import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
 from assign_core import Assignment, Head, InvalidInput, SizeRatio, assign
@@ -27,6 +29,7 @@ from tests.support import YOLOV5, assert_identical, assert_same, random_targets
 SIZE = (96, 128)
 TARGETS = torch.from_numpy(random_targets(0, 40))
 SIZES = [(64, 64), (96, 160), (160, 96), (100, 75)]
+ONE_OF_EACH_FORM = ["yolov1", "yolov4", "yolov4-csp", "yolov5", "retinanet", "atss", "fcos"]
 
 
 def predictions(size=SIZE, images=4, classes=3, head=YOLOV5):
@@ -191,6 +194,7 @@ STALE = {
     "a head with rescue": lambda: made_for(YOLOV5.replace(rescue=True)),
     "a head with strides": lambda: made_for(YOLOV5.replace(strides=(4, 8, 16)), (48, 64)),
     "5 images": lambda: made_for(images=5),
+    "3 images": lambda: made_for(targets=TARGETS.clamp(max=2), images=3),
 }
 
 
@@ -236,6 +240,26 @@ def test_a_stale_result_with_its_targets_is_replaced_with_one_warning(consumer, 
     assert_all_identical(outputs, [use(predictions(), TARGETS)] * 2)
 
 
+@pytest.mark.parametrize("consumer", CONSUMERS)
+def test_the_host_never_waits_for_a_gpu(consumer):
+    """Fake CUDA tensors need no GPU, and raise when the host reads their values."""
+    uploads = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            if func is torch.ops.aten._to_copy.default and args[0].device != result.device:
+                uploads.append(kwargs.get("non_blocking"))
+            return result
+
+    use, shapes = consumer(YOLOV5), [level.shape for level in predictions()]
+    given = TARGETS, made_for().numpy()
+    with FakeTensorMode(allow_non_fake_inputs=True), Watch():
+        outputs = use([torch.empty(shape, device="cuda") for shape in shapes], given)
+        assert {x.device.type for x in leaves(outputs)} == {"cuda"}
+    assert set(uploads) == {True}
+
+
 def test_a_result_without_a_batch_size_is_checked_by_its_labels():
     with pytest.raises(InvalidInput, match="4 images, but the predictions are for 3"):
         DetectionLoss(YOLOV5)(predictions(images=3), made_for(images=None))
@@ -276,6 +300,14 @@ def test_loss_by_hand():
     assert logits.grad[0, 0, 0, 0, 5:].sign().tolist() == [1, -1]
 
 
+def test_the_last_label_in_a_slot_sets_its_objectness_goal():
+    halved = ON_ITS_ANCHOR * torch.tensor([1, 1, 1, 1, 0.5, 0.5])  # a CIoU of 1/4
+    for labels, goal in ((ON_ITS_ANCHOR, halved), 1 / 4), ((halved, ON_ITS_ANCHOR), 1):
+        logits = torch.zeros(1, 1, 2, 2, 7, requires_grad=True)
+        DetectionLoss(ONE_SLOT)([logits], torch.cat(labels))[0].backward()
+        assert logits.grad[0, 0, 0, 0, 4].item() == pytest.approx(0.5 - goal, abs=1e-6)
+
+
 def test_an_ignored_slot_is_left_out_of_the_objectness():
     plain = assign(ON_ITS_ANCHOR, [(2, 2)], ONE_SLOT)
     buffer = torch.cat([plain.buffer, torch.tensor([0, 0, 1, 0])])  # b, a, gj, gi
@@ -287,8 +319,8 @@ def test_an_ignored_slot_is_left_out_of_the_objectness():
     assert logits.grad[..., 4].flatten().sign().tolist() == [-1, 1, 0, 1]
 
 
-@pytest.mark.parametrize("name", PRESETS)
-def test_the_loss_can_learn_the_boxes_of_every_preset(name):
+@pytest.mark.parametrize("name", ONE_OF_EACH_FORM)
+def test_the_loss_can_learn_the_boxes_of_every_form(name):
     head = PRESETS[name]
     result = made_for(head, (256, 256), [[0, 1, 0.44, 0.57, 0.3, 0.36]], images=1)
     criterion = DetectionLoss(head, box=1)
@@ -315,15 +347,15 @@ def test_half_precision_predictions_are_scored_in_float32(dtype):
     assert_all_identical(actual, criterion([level.float() for level in halves], TARGETS))
 
 
-@pytest.mark.parametrize("fl_gamma", [0, 0.5])
-@pytest.mark.parametrize("scale", [10, 40, 1000])
-def test_wild_predictions_give_finite_gradients(fl_gamma, scale):
-    logits = [level * scale for level in predictions()]
-    loss, _ = DetectionLoss(YOLOV5, fl_gamma=fl_gamma)(logits, TARGETS)
+@pytest.mark.parametrize("name", ONE_OF_EACH_FORM)
+@pytest.mark.parametrize(("scale", "fl_gamma"), [(10, 0.5), (40, 0.5), (1000, 0), (1000, 0.5)])
+def test_wild_predictions_give_finite_gradients(name, scale, fl_gamma):
+    logits = [level * scale for level in predictions(head=PRESETS[name])]
+    loss, _ = DetectionLoss(PRESETS[name], fl_gamma=fl_gamma)(logits, TARGETS)
     assert all(x.isfinite().all() for x in (loss, *torch.autograd.grad(loss, logits)))
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", ONE_OF_EACH_FORM)
 def test_outputs_of_zero_give_modest_gradients(name):
     logits = [level * 0 for level in predictions(head=PRESETS[name])]
     loss, _ = DetectionLoss(PRESETS[name])(logits, TARGETS)
@@ -343,6 +375,7 @@ def test_predictions_need_not_be_contiguous():
         (YOLOV5, predictions(classes=-1), "5 . classes"),
         (YOLOV5, [level.flatten(1, 2) for level in predictions()], "5 . classes"),
         (YOLOV5, predictions()[:2], "2 levels"),
+        (PRESETS["yolov1"], [torch.zeros(4, 2, 2, 2, 8)], "2 boxes a cell"),
         (YOLOV5.replace(num_classes=4), predictions(), "num_classes is 4"),
     ],
 )
@@ -352,7 +385,8 @@ def test_loss_refuses_predictions_of_another_model(head, logits, message):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"box": -1}, {"obj": math.nan}, {"label_smoothing": 2}, {"balance": [1, 1]}]
+    "setting",
+    [{"box": -1}, {"obj": math.nan}, {"label_smoothing": 2}, {"balance": [1, 1]}, {"balance": 1}],
 )
 def test_loss_refuses_bad_settings(setting):
     with pytest.raises(InvalidInput, match=next(iter(setting))):

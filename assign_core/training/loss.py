@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -13,7 +14,7 @@ from assign_core.checks import number
 from assign_core.errors import InvalidInput
 from assign_core.head import Head
 from assign_core.result import Assignment, Level, Slots
-from assign_core.training.source import Assign, Source
+from assign_core.training.source import Assign, Source, on_device_of
 
 OBJECTNESS, FIRST_CLASS = 4, 5  # a slot's channels are x, y, w, h, objectness, classes
 # YOLOv5's objectness weights, finest level first.
@@ -58,7 +59,7 @@ class DetectionLoss(torch.nn.Module):
         levels = len(head.strides)
         if balance is None:
             balance = BALANCE_OF_THREE if levels == 3 else BALANCE[:levels]
-        if len(balance) != levels:
+        if np.shape(balance) != (levels,):
             raise InvalidInput(f"balance must hold a weight for each of the {levels} levels")
         self.balance = [_weight(f"balance[{i}]", weight) for i, weight in enumerate(balance)]
 
@@ -70,7 +71,8 @@ class DetectionLoss(torch.nn.Module):
         """
         classes = _class_count(predictions, self._source.head)
         result = self._source(predictions, result)
-        _check_classes(result, classes)
+        _check_classes(result, classes)  # before the move, after which reading waits for a GPU
+        result = on_device_of(predictions, result)
         levels = [self._level(i, logits, result) for i, logits in enumerate(predictions)]
         box, obj, cls = torch.stack(levels).sum(0).split(1)
         parts = torch.cat([box * self.box, obj * self.obj, cls * self.cls])
@@ -161,8 +163,7 @@ def _gather(logits: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
     objectness = torch.arange(OBJECTNESS, logits.numel(), channels, device=device)
     rows = slots[:, None] * channels + torch.arange(channels, device=device)
     values = logits.reshape(-1).index_select(0, torch.cat([objectness, rows.view(-1)]))
-    values = values.to(torch.promote_types(values.dtype, torch.float32))
-    scores, positives = values.split([len(objectness), rows.numel()])
+    scores, positives = regression.widened(values).split([len(objectness), rows.numel()])
     return scores, positives.view(rows.shape)
 
 
@@ -176,6 +177,11 @@ def _class_count(predictions: Sequence[Tensor], head: Head) -> int:
     if len(channels) != 1 or min(channels) < FIRST_CLASS:
         raise InvalidInput(
             f"predictions have the shapes {shapes}; each level must be (B, A, H, W, 5 + classes)"
+        )
+    if head.anchors is None and shapes[0][1] != 1:
+        raise InvalidInput(
+            f"predictions have {shapes[0][1]} boxes a cell, but a head without anchors has one "
+            "slot a cell, and this loss does not choose among boxes"
         )
     classes = min(channels) - FIRST_CLASS
     if head.num_classes not in (None, max(classes, 1)):

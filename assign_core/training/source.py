@@ -20,6 +20,8 @@ from assign_core.result import Assignment
 Assign: TypeAlias = Callable[..., Assignment]
 """`assign_core.assign`, a client's `assign`, or anything with their arguments."""
 
+_PAIRS = (tuple, list)  # a DataLoader may turn one into the other
+
 # Not `warnings`: importing YOLOv5 switches off every UserWarning.
 log = logging.getLogger(__name__)
 
@@ -36,29 +38,23 @@ def unpack(given: Any) -> tuple[Any, Assignment | None]:
     """(targets, result) from either alone, or from the pair."""
     if isinstance(given, Assignment):
         return None, given
-    if isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[1], Assignment):
+    if isinstance(given, _PAIRS) and len(given) == 2 and isinstance(given[1], Assignment):
         return given[0], given[1]
     return given, None
 
 
 class Source:
-    """Gives the result that is right for one head and each call's predictions, on their device."""
+    """Gives the result that is right for one head and each call's predictions."""
 
     def __init__(self, head: Head, assign: Assign) -> None:
         self.head, self.assign = checked_head(head), assign
         self._warned = False
 
     def __call__(self, predictions: Sequence[Any], given: Any) -> Assignment:
-        targets, result = (given, None) if isinstance(given, Tensor) else unpack(given)
+        targets, result = unpack(given)
         if result is None or not self._fits(result, targets, predictions):
-            result = self.assign(targets, predictions, self.head)
-        first = predictions[0]
-        if not isinstance(first, Tensor):  # bare shapes name no device
-            return result
-        if isinstance(result.buffer, Tensor) and result.buffer.device == first.device:
-            return result
-        # A copy to the host must finish before the host reads it.
-        return result.to(first.device, non_blocking=first.is_cuda)
+            return self.assign(targets, predictions, self.head)
+        return result
 
     def _fits(self, result: Assignment, targets: Any, predictions: Sequence[Any]) -> bool:
         """Whether to use `result`. If not: an error, or with targets to assign, a warning."""
@@ -79,6 +75,16 @@ class Source:
                 cause,
             )
         return False
+
+
+def on_device_of(predictions: Sequence[Any], result: Assignment) -> Assignment:
+    first = predictions[0]
+    if not isinstance(first, Tensor):  # bare shapes name no device
+        return result
+    if isinstance(result.buffer, Tensor) and result.buffer.device == first.device:
+        return result
+    # A copy to the host must finish before the host reads it.
+    return result.to(first.device, non_blocking=first.is_cuda)
 
 
 def staleness(result: Assignment, targets: Any, wanted: Layout) -> str | None:

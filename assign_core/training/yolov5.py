@@ -9,7 +9,8 @@ from torch import Tensor
 from assign_core import engine
 from assign_core.errors import InvalidInput
 from assign_core.head import Head
-from assign_core.training.source import Assign, Source, unpack
+from assign_core.regression import beside
+from assign_core.training.source import Assign, Source, on_device_of, unpack
 
 
 class BuildTargets:
@@ -27,7 +28,7 @@ class BuildTargets:
 
     def __call__(self, predictions: Sequence[Tensor], targets: Any) -> tuple[list[Any], ...]:
         """(tcls, tbox, indices, anch), on the predictions' device."""
-        return self._source(predictions, targets).as_yolov5()
+        return on_device_of(predictions, self._source(predictions, targets)).as_yolov5()
 
 
 class BuildSegmentTargets:
@@ -44,14 +45,14 @@ class BuildSegmentTargets:
         labels, _ = unpack(targets)
         if labels is None:
             raise InvalidInput("segmentation needs the labels too; pass (targets, result)")
-        result = self._source(predictions, targets)
+        result = on_device_of(predictions, self._source(predictions, targets))
         _, _, _, _, _, src = result.regions.indices
-        device, sizes = src.device, result.counts.positives
+        sizes = result.counts.positives
         labels = torch.as_tensor(labels, dtype=torch.float32).detach().reshape(-1, 6)
-        boxes = labels.to(device)[:, 2:].index_select(0, src).split_with_sizes(sizes)
+        boxes = beside(labels, src)[:, 2:].index_select(0, src).split_with_sizes(sizes)
         # The loss expects boxes that have been to grid units and back, rounding and all.
         grids = torch.tensor([(w, h, w, h) for h, w in result.shapes], dtype=torch.float32)
-        xywhn = [box * grid / grid for box, grid in zip(boxes, grids.to(device), strict=True)]
+        xywhn = [box * grid / grid for box, grid in zip(boxes, beside(grids, src), strict=True)]
         masks = _numbers_in_image(result.regions.images)[src] if self._overlap else src
         return *result.as_yolov5(), list(masks.split_with_sizes(sizes)), xywhn
 
