@@ -21,7 +21,7 @@ from assign_core.backends.lattice import (
     position,
     slot_of,
 )
-from assign_core.backends.numba_claims import CLAIMER, TOO_MANY, is_past, offer
+from assign_core.backends.numba_claims import CLAIMER, TOO_MANY, Scene, is_past, offer
 from assign_core.checks import Limits
 from assign_core.layout import Layout
 from assign_core.result import Assignment
@@ -76,18 +76,8 @@ def _nearest_row(rows: Array, fronts: Array, started: int) -> Any:
 
 
 @kernel(*CLAIMER, numba.int64)
-def _claim(
-    labels: Array,
-    images: Array,
-    axes: Array,
-    sizes: Array,
-    counts: Array,
-    keys: Array,
-    scores: Array,
-    owners: Array,
-    most: int,
-    topk: int,
-) -> int:
+def _claim(scene: Scene, claims: Any, most: int, topk: int) -> int:
+    labels, images, axes, sizes, counts = scene
     columns, rows = np.empty(topk + 1, np.int64), np.empty(topk + 1, np.int64)
     dxs, dys = np.empty(topk + 1), np.empty(topk + 1)
     taken, fronts = np.empty(topk + 1, uint64), np.empty(topk + 1)  # of each row
@@ -125,7 +115,7 @@ def _claim(
                 level, _, _, gj, gi = slot_of(candidates[k])
                 x, y = position(axis(axes, level, X), gi), position(axis(axes, level, Y), gj)
                 wanted = _is_inside(scalars, label, x, y)
-                found = offer((keys, scores, owners), found, candidates[k], ious[k], i, wanted)
+                found = offer(claims, found, candidates[k], ious[k], i, wanted)
         if is_past(most, found, 0):
             return TOO_MANY
     return found

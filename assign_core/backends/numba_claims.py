@@ -5,7 +5,7 @@ the result's order, so nothing here is as large as a grid.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numba
 import numpy as np
@@ -29,12 +29,15 @@ MIN_CLAIMS = 2**20  # so that a low limit on the reply is not also a low limit o
 
 _TARGETS = array("float32", 2, readonly=True)
 # Parameter types: each label's box and image, a Lattice, and Claims.
-LABELS = (array("float32", 2), array("int64", 1))
-LATTICE = (array("float32", 3), array("float32", 3), array("int64", 1))
-CLAIMS = (array("int64", 1), array("float32", 1), array("int32", 1))
+_LABELS = (array("float32", 2), array("int64", 1))
+_LATTICE = (array("float32", 3), array("float32", 3), array("int64", 1))
+_CLAIMS = (array("int64", 1), array("float32", 1), array("int32", 1))
 # A rule's kernel takes these, then its own settings. It returns the number of claims, even of
 # those that did not fit, or TOO_MANY as soon as it is past `most` claims or their visits.
-CLAIMER = (*LABELS, *LATTICE, *CLAIMS, numba.int64)
+CLAIMER = (numba.types.Tuple(_LABELS + _LATTICE), numba.types.Tuple(_CLAIMS), numba.int64)
+
+Scene: TypeAlias = tuple[Array, ...]
+"""The labels' boxes and images, then a Lattice. Numba is slow to take in a named tuple."""
 
 
 class Labels(NamedTuple):
@@ -57,6 +60,10 @@ def read_labels(targets: Any, layout: Layout, limits: Limits) -> Labels:
     if not _to_pixels(*labels, *layout.image_size, *last):
         refuse_targets(rows, layout.batch_size, layout.head.num_classes)
     return labels
+
+
+def scene_of(labels: Labels, layout: Layout) -> Scene:
+    return labels.boxes, labels.images, *lattice_for(layout)
 
 
 def most_claims(limits: Limits) -> int:
@@ -84,7 +91,7 @@ def gather(
     room, most = min(usual * (len(labels.boxes) + 16), MIN_CLAIMS), most_claims(limits)
     while True:
         claims = _empty(room + 1)
-        found = claimer(*labels[1:], *lattice_for(layout), *claims, most, *settings)
+        found = claimer(scene_of(labels, layout), tuple(claims), most, *settings)
         if found == TOO_MANY:
             refuse_work(limits)
         if found <= room:
@@ -141,7 +148,7 @@ def beats(score: float, owner: int, rival_score: float, rival: int) -> bool:
     return (score > rival_score) | ((score == rival_score) & (owner < rival))
 
 
-@kernel(_TARGETS, *LABELS, *[numba.float32] * 4)
+@kernel(_TARGETS, *_LABELS, *[numba.float32] * 4)
 def _to_pixels(
     targets: Array,
     boxes: Array,
@@ -159,7 +166,7 @@ def _to_pixels(
     return all_valid(targets.T, last_image, last_class)
 
 
-@kernel(*CLAIMS, array("intp", 1), array("float32", 1), numba.float32, *CLAIMS)
+@kernel(*_CLAIMS, array("intp", 1), array("float32", 1), numba.float32, *_CLAIMS)
 def _settle(
     keys: Array,
     scores: Array,
@@ -200,7 +207,7 @@ def _count(keys: Array, owners: Array, tally: Array, matched: Array) -> int:
 
 @kernel(
     _TARGETS,
-    *LATTICE[:2],
+    *_LATTICE[:2],
     array("float32", 1),
     array("int64", 1),
     array("int32", 1),
@@ -236,13 +243,8 @@ def _fill(
     for at in range(len(keys)):
         (level, b, a, gj, gi), i = slot_of(keys[at]), owners[at]
         if i == IGNORED:
-            place = at - row
-            ignored[0, place], ignored[1, place], ignored[2, place], ignored[3, place] = (
-                b,
-                a,
-                gj,
-                gi,
-            )
+            k = at - row
+            ignored[0, k], ignored[1, k], ignored[2, k], ignored[3, k] = b, a, gj, gi
             continue
         indices[0, row], indices[1, row], indices[2, row], indices[3, row] = b, a, gj, gi
         indices[4, row], indices[5, row] = targets[i, 1], i

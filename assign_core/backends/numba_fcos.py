@@ -10,14 +10,14 @@ from assign_core.backends import numba_claims as shared
 from assign_core.backends import scalars
 from assign_core.backends.jit import array, helper, kernel
 from assign_core.backends.lattice import X, Y, axis, box_at, key_of, position, span
-from assign_core.backends.numba_claims import CLAIMER, TOO_MANY, is_past, offer
+from assign_core.backends.numba_claims import CLAIMER, TOO_MANY, Scene, is_past, offer
 from assign_core.checks import Limits
 from assign_core.layout import CACHED_LAYOUTS, Layout
 from assign_core.result import Assignment
 from assign_core.rules import FCOS
 from assign_core.rules.boxes import centre
 
-_claims, _score = helper(FCOS.claims), helper(FCOS.score)
+_is_claimed, _score = helper(FCOS.claims), helper(FCOS.score)
 _ranges = lru_cache(CACHED_LAYOUTS)(FCOS.ranges)
 
 
@@ -29,19 +29,8 @@ def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
 
 
 @kernel(*CLAIMER, numba.float32, array("float32", 2))
-def _claim(
-    labels: Array,
-    images: Array,
-    axes: Array,
-    sizes: Array,
-    counts: Array,
-    keys: Array,
-    scores: Array,
-    owners: Array,
-    most: int,
-    radius: float,
-    ranges: Array,
-) -> int:
+def _claim(scene: Scene, claims: Any, most: int, radius: float, ranges: Array) -> int:
+    labels, images, axes, sizes, counts = scene
     found = visits = 0
     for i in range(len(labels)):
         x1, y1, x2, y2 = label = box_at(labels, i)
@@ -51,21 +40,19 @@ def _claim(
             visits += counts[level]
             for a in range(counts[level]):
                 width = sizes[level, a, 0]
-                near, lower, upper = (
-                    radius * width,
-                    ranges[level, 0] * width,
-                    ranges[level, 1] * width,
-                )
+                lower, upper = ranges[level, 0] * width, ranges[level, 1] * width
                 # From inside, the farthest edge is between a half and a whole side away.
                 if side < lower or side > 2 * upper:
                     continue
+                near = radius * width
                 left, right = span(xs, max(x1, cx - near), min(x2, cx + near))
                 top, bottom = span(ys, max(y1, cy - near), min(y2, cy + near))
                 for gj in range(top, bottom):
                     y, row = position(ys, gj), key_of(level, images[i], a, gj, 0)
                     for gi in range(left, right):
-                        wanted = _claims(scalars, label, position(xs, gi), y, near, lower, upper)
-                        found = offer((keys, scores, owners), found, row + gi, score, i, wanted)
+                        x = position(xs, gi)
+                        wanted = _is_claimed(scalars, label, x, y, near, lower, upper)
+                        found = offer(claims, found, row + gi, score, i, wanted)
                     visits += 1 + right - left
                     if is_past(most, found, visits):
                         return TOO_MANY

@@ -10,7 +10,7 @@ from assign_core.backends import lattice, scalars
 from assign_core.backends import numba_claims as shared
 from assign_core.backends.jit import array, helper, kernel
 from assign_core.backends.lattice import X, Y, axis, box_at, key_of, position, slot_of, span
-from assign_core.backends.numba_claims import CLAIMER, TOO_MANY, beats, is_past, offer
+from assign_core.backends.numba_claims import CLAIMER, TOO_MANY, Scene, beats, is_past, offer
 from assign_core.checks import Limits
 from assign_core.layout import Layout
 from assign_core.result import Assignment
@@ -29,11 +29,11 @@ def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
 
     # A slot that is positive below `low` may have a better label, which had no cause to claim it.
     weak = np.flatnonzero(slots.scores < np.float32(rule.low))
-    rivals = shared.Claims(*(column[weak] for column in slots))
-    most = shared.most_claims(limits)
-    if _contest(*labels[1:], *lattice.lattice_for(layout), *rivals, most) == TOO_MANY:
+    keys, scores, owners = (column[weak] for column in slots)
+    scene, most = shared.scene_of(labels, layout), shared.most_claims(limits)
+    if _contest(scene, (keys, scores, owners), most) == TOO_MANY:
         shared.refuse_work(limits)
-    slots.owners[weak] = rivals.owners
+    slots.owners[weak] = owners
     return shared.as_result(slots, labels, layout, limits)
 
 
@@ -71,14 +71,8 @@ def _best_nearby(label: Box, axes: Array, sizes: Array, counts: Array) -> Any:
 
 @kernel(*CLAIMER, numba.float32, numba.float32, numba.boolean, array("float32", 1))
 def _claim(
-    labels: Array,
-    images: Array,
-    axes: Array,
-    sizes: Array,
-    counts: Array,
-    keys: Array,
-    scores: Array,
-    owners: Array,
+    scene: Scene,
+    claims: Any,
     most: int,
     high: float,
     low: float,
@@ -86,6 +80,7 @@ def _claim(
     bars: Array,
 ) -> int:
     """Also sets `bars`: for each label, the IoU from which it makes an anchor positive."""
+    labels, images, axes, sizes, counts = scene
     found = visits = 0
     for i in range(len(labels)):
         label, best = box_at(labels, i), ZERO
@@ -103,7 +98,7 @@ def _claim(
                     for gi in range(left, right):
                         score = iou(scalars, label, box_around(position(xs, gi), y, aw, ah))
                         wanted, best = (score >= least) & (score > 0), scalars.maximum(score, best)
-                        found = offer((keys, scores, owners), found, row + gi, score, i, wanted)
+                        found = offer(claims, found, row + gi, score, i, wanted)
                     visits += 1 + right - left
                     if is_past(most, found, visits):
                         return TOO_MANY
@@ -126,18 +121,9 @@ def _seek(keys: Array, at: int, key: int) -> int:
 
 
 @kernel(*CLAIMER)
-def _contest(
-    labels: Array,
-    images: Array,
-    axes: Array,
-    sizes: Array,
-    counts: Array,
-    keys: Array,
-    scores: Array,
-    owners: Array,
-    most: int,
-) -> int:
+def _contest(scene: Scene, claims: Any, most: int) -> int:
     """Give each of these slots to its best label. A label skips to the slots that it overlaps."""
+    (labels, images, axes, sizes, _), (keys, scores, owners) = scene, claims
     visits = 0
     for i in range(len(labels)):
         label, at = box_at(labels, i), 0
@@ -146,11 +132,8 @@ def _contest(
             at = _seek(keys, at, key_of(level, images[i], 0, 0, 0))
             while at < len(keys) and keys[at] < key_of(level, images[i] + 1, 0, 0, 0):
                 a = slot_of(keys[at])[2]
-                aw, ah, first = (
-                    sizes[level, a, 0],
-                    sizes[level, a, 1],
-                    key_of(level, images[i], a, 0, 0),
-                )
+                aw, ah = sizes[level, a, 0], sizes[level, a, 1]
+                first = key_of(level, images[i], a, 0, 0)
                 left, right, top, bottom = _window(label, xs, ys, aw, ah, ZERO)
                 at = _seek(keys, at, first + key_of(0, 0, 0, top, 0))
                 while at < len(keys) and keys[at] < first + key_of(0, 0, 0, bottom, 0):
