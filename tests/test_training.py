@@ -240,6 +240,14 @@ def test_a_stale_result_with_its_targets_is_replaced_with_one_warning(consumer, 
     assert_all_identical(outputs, [use(predictions(), TARGETS)] * 2)
 
 
+def test_a_replaced_result_keeps_the_loaders_image_size():
+    head, size = PRESETS["retinanet"], (100, 75)  # its grids suggest 104 x 80
+    stale = made_for(head.replace(anchors=np.array(head.anchors) * 2), size)
+    logits, criterion = predictions(size, head=head), DetectionLoss(head)
+    expected = criterion(logits, made_for(head, size))
+    assert_all_identical(criterion(logits, (TARGETS, stale)), expected)
+
+
 @pytest.mark.parametrize("consumer", CONSUMERS)
 def test_the_host_never_waits_for_a_gpu(consumer):
     """Fake CUDA tensors need no GPU, and raise when the host reads their values."""

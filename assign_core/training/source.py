@@ -52,15 +52,11 @@ class Source:
 
     def __call__(self, predictions: Sequence[Any], given: Any) -> Assignment:
         targets, result = unpack(given)
-        if result is None or not self._fits(result, targets, predictions):
+        if result is None:
             return self.assign(targets, predictions, self.head)
-        return result
-
-    def _fits(self, result: Assignment, targets: Any, predictions: Sequence[Any]) -> bool:
-        """Whether to use `result`. If not: an error, or with targets to assign, a warning."""
-        cause = staleness(result, targets, layout_for(self.head, predictions))
-        if cause is None:
-            return True
+        wanted = layout_for(self.head, predictions)
+        if (cause := staleness(result, targets, wanted)) is None:
+            return result
         if targets is None:
             raise InvalidInput(
                 f"the result was made for {cause}; pass the pair (targets, result), and such a "
@@ -74,7 +70,10 @@ class Source:
                 "wasted. This is said once.",
                 cause,
             )
-        return False
+        # Grids give the image's size only to within a cell; the loader's may still hold.
+        resized = result.shapes != wanted.shapes or result.head.strides != self.head.strides
+        size = None if resized else result.image_size
+        return self.assign(targets, predictions, self.head, image_size=size)
 
 
 def on_device_of(predictions: Sequence[Any], result: Assignment) -> Assignment:
