@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from assign_core import (
+    FCOS,
     DarknetBoxes,
     Head,
     InvalidInput,
@@ -80,6 +81,13 @@ def test_by_hand(name):
     result = assign(BOX, PRESETS[name].grids((640, 640)), PRESETS[name])
     here = (np.column_stack(result.levels[i][1:4]) == slot).all(1)
     np.testing.assert_allclose(encode(result)[i][here], [expected], atol=1e-5)
+
+
+def test_by_hand_on_a_grid_that_does_not_divide_the_image():
+    # Cells are 40 // 3 and 20 // 2 pixels apart, so the last point is (26, 10).
+    head, box = Head([[(16, 16)]], [16], FCOS()), [0, 0, 27 / 40, 12 / 20, 10 / 40, 12 / 20]
+    (codes,) = encode(assign([box], [(2, 3)], head, image_size=(20, 40)))
+    np.testing.assert_allclose(codes * 16, [(26 - 22, 10 - 6, 32 - 26, 18 - 10)], atol=1e-5)
 
 
 @KINDS
