@@ -34,7 +34,11 @@ def assert_rows(dataset, rows):
         "0 .5 .5 .1 .1\n1 .25 .75 .2 .3",
         "\ufeff0 .5 .5 .1 .1\r\n1 .25 .75 .2 .3\r\n",
         "0 .5 .5 .1 .1\r1 .25 .75 .2 .3\r",
-        "0 .5 .5 .1 .1\n1 .25 .75 .2 .3\n".encode("utf-16"),
+        "\ufeff0 .5 .5 .1 .1\n\ufeff1 .25 .75 .2 .3\n",  # two files joined
+        '0,"0,5","0,5","0,1","0,1"\n1, 0,25, 0,75, 0,2, 0,3\n',
+        "0 .5 .5 .1 .1\n1 .15,.6 .35,.6 .35,.9 .15,.9\n",
+        "Class ID,X Center,Y Center,Width,Height\n0,.5,.5,.1,.1\n1,.25,.75,.2,.3\n",
+        "0 .5 .5 .1 .1 .48 .5 1 .52 .5 1\n1 .25 .75 .2 .3 .3 .7 1 0 0 0\n",
         "\n\n 0\t.5\t.5  .1 .1 \n \n1.0 2.5e-1 .75 .2 .3\n\n",
         "0,.5,.5,.1,.1\n1, .25, .75, .2, .3,\n,,,,\n",
         "0 0,5 0,5 0,1 0,1\n1;0,25;0,75;0,2;0,3\n",
@@ -76,6 +80,114 @@ def test_a_bad_row_is_named_and_costs_no_other(root, row, cause):
     [problem] = dataset.problems
     assert (problem.file, problem.line, problem.dropped) == (str(root / "a.txt"), 3, True)
     assert cause in problem.cause
+
+
+@pytest.mark.parametrize("header", ["class xmin ymin xmax ymax", "id,x1,y1,x2,y2", "c w h cx cy"])
+def test_rows_under_a_header_of_other_columns_are_not_misread(root, header):
+    dataset = read_labels(write(root, {"a.txt": f"{header}\n0 .1 .1 .5 .5\n", "b.txt": BOX}))
+    assert_rows(dataset, CLEAN[:1])
+    assert [p.line for p in dataset.problems] == [1, 2]
+    assert "the header on line 1" in dataset.problems[1].cause
+
+
+def test_another_encoding_is_named(root):
+    with pytest.raises(InvalidInput, match=r"a\.txt:1: the text is not UTF-8"):
+        read(root, BOX.encode("utf-16"))
+
+
+def test_a_sixth_value_is_mentioned(root):
+    assert "1 row of six values" in read(root, "0 0 .5 .5 .1 .1").notes[0]
+
+
+@pytest.mark.parametrize("task", [None, "detect"])
+def test_a_polygon_among_poses_stays_a_polygon(root, task):
+    write(root, {"data.yaml": "names: [a, b]\nkpt_shape: [2, 3]\n"})
+    rows = "0 .5 .5 .1 .1 .5 .5 2 .5 .5 2\n1 .15 .6 .35 .6 .35 .9"
+    assert_rows(read(root, rows, task=task), CLEAN)
+
+
+@pytest.mark.parametrize("names", [("type", "type 1"), ("a", "A"), ("C#", "10 yen")])
+@pytest.mark.parametrize("file", ["classes.txt", "labels.txt", "_darknet.labels"])
+def test_awkward_class_names(root, names, file):
+    rows = "{} .5 .5 .1 .1\n{} .25 .75 .2 .3".format(*names)
+    assert_rows(read_labels(write(root, {file: "\n".join(names), "a.txt": rows})), CLEAN)
+
+
+def test_a_labels_txt_with_rows_is_a_label_file(root):
+    dataset = read_labels(write(root, {"labels.txt": BOX}))
+    assert (dataset.images, dataset.names) == (["labels"], {})
+
+
+def test_ids_past_nc_are_placed_even_if_they_have_names(root):
+    files = {"data.yaml": "nc: 1\nnames: [a, b]", "a.txt": BOX + "1 .5 .5 .1 .1"}
+    [problem] = read_labels(write(root, files)).problems
+    assert f"past nc in 1 row, the first at {root / 'a.txt'}:2" in problem.cause
+
+
+def test_a_broken_data_yaml_nearby_is_reported(root):
+    [problem] = read_labels(write(root, {"data.yaml": "names: [", "a.txt": BOX})).problems
+    assert "not valid YAML" in problem.cause
+
+
+def test_paths_from_another_machine(root):
+    files = {"train/labels/a.txt": BOX, "valid/labels/b.txt": BOX}
+    files["data.yaml"] = "train: /no/such/train/images\nval: val.txt"
+    files["val.txt"] = "C:\\set\\valid\\images\\b.jpg"
+    dataset = read_labels(write(root, files) / "data.yaml")
+    assert (dataset.images, len(dataset.labels)) == (["a", "b"], 2)
+    [problem] = dataset.problems
+    assert f"read {root / 'train/labels'} in its place" in problem.cause
+
+
+def test_images_pair_with_labels_in_other_spellings(root):
+    write(root, {"Labels/a.png.txt": BOX, "Images/.keep": ""})
+    Image.new("RGB", (40, 20)).save(root / "Images/a.png")
+    assert read_labels(root).sizes.tolist() == [[40, 20]]
+
+
+@pytest.mark.parametrize(
+    ("files", "note"),
+    [
+        ({"a.json": coco({"bbox": [90, 45, 20, 10]}), "info.txt": "v2"}, "Read as COCO JSON"),
+        ({"a.txt": BOX, "a.json": "{}", "b.json": "{}"}, "2 .json files left out"),
+        ({"train/labels/a.txt": BOX, "valid/b.txt": BOX}, "valid left out"),
+    ],
+)
+def test_stray_files_do_not_hide_the_labels(root, files, note):
+    dataset = read_labels(write(root, files))
+    assert_rows(dataset, CLEAN[:1])
+    assert note in dataset.notes[0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.json": coco({"bbox": [0.4, 0.4, 0.1, 0.1]})},
+        {"a.xml": voc(f"<name>a</name>{bndbox(0.1, 0.1, 0.5, 0.5)}")},
+    ],
+)
+def test_normalized_boxes_in_a_format_of_pixels_are_refused(root, files):
+    with pytest.raises(InvalidInput, match="needs pixels"):
+        read_labels(write(root, files))
+
+
+def test_voc_loses_no_box_to_nesting(root):
+    boxes = bndbox(90, 45, 110, 55) + bndbox(30, 60, 70, 90)
+    text = voc(f"<name><!-- pet -->cat</name>{boxes}")
+    text = text.replace("<object>", "<objects><object>").replace("</object>", "</object></objects>")
+    assert_rows(read_labels(write(root, {"a.xml": text})), [CLEAN[0], [0, *CLEAN[1][1:]]])
+
+
+def test_round_thousands_are_read_unless_they_could_be_decimals(root):
+    files = {"a.txt": BOX, "b.txt": BOX, "s.csv": "a;4.000;3.000\nb;64.000;64.000"}
+    dataset = read_labels(write(root, files), sizes=root / "s.csv")
+    assert (dataset.sizes[0].tolist(), [p.line for p in dataset.problems]) == ([4000, 3000], [2])
+
+
+def test_a_sizes_file_may_have_lost_its_leading_zeros(root):
+    files = {"007.txt": BOX, "01.txt": BOX, "1.txt": BOX, "s.csv": "7,30,10\n1,20,10"}
+    sizes = read_labels(write(root, files), sizes=root / "s.csv").sizes
+    np.testing.assert_array_equal(sizes, [[30, 10], [np.nan] * 2, [20, 10]])
 
 
 def test_a_centre_just_off_the_image_is_read(root):
@@ -233,6 +345,9 @@ def test_sizes_come_from_headers_turned_upright(root):
     [
         "image,width,height\na.b.jpg,1920,1080\n",
         "a.b,1920,1080",
+        "image width height\nA.B.txt 1920 1080",
+        "image_id,file_name,img_h,img_w\n7,a.b.jpg,1080,1920",
+        "path,height_px,width_px\na.b.jpg,1080,1920",
         "\ufeffMy sizes\r\n\r\nHeight;Width;File name\r\n1.080;1.920;C:\\set\\a.b.JPG\r\n;;\r\n",
         'image\tw\th\n"a.b.png"\t1.92e3\t1080.0\n',
     ],

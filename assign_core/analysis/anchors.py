@@ -9,8 +9,9 @@ import numpy as np
 from assign_core.analysis.batches import ImageSize, layout_at
 from assign_core.analysis.search import search
 from assign_core.arrays import Array
-from assign_core.checks import MAX_ANCHORS, MAX_LEVELS, count, has_area, number
+from assign_core.checks import MAX_ANCHORS, count, has_area
 from assign_core.errors import InvalidInput
+from assign_core.formats import model_yaml
 from assign_core.formats.dataset import Dataset, counted
 from assign_core.head import Head, Sizes
 from assign_core.rules import ShapeIoU, SizeRatio
@@ -18,7 +19,6 @@ from assign_core.rules import ShapeIoU, SizeRatio
 # What a label that fits at all is worth, on top of how well it fits. Fitness alone gives up
 # outliers for gains in the fourth decimal.
 RECALL_BONUS = np.float32(0.5)
-UNSIZED = (1, 1)  # stands for each anchor of a model that only says how many it wants
 SPARE_STEP = 1.25  # between the scaled copies that stand in for anchors the data does not need
 
 
@@ -81,21 +81,8 @@ def _listed(sizes: Sizes) -> str:
 
 def head_to_fit(path: str, hyp: str | None = None, strides: Any = None) -> Head:
     """As `Head.from_file`, but a model or hyp yaml may ask for fitted anchors: `anchors: 3`."""
-    from assign_core.formats import model_config, model_yaml
-
     if path.lower().endswith((".yaml", ".yml")):
-        settings = {"anchor_t": SizeRatio().anchor_t}
-        if hyp is not None:
-            with model_config.opened(hyp) as text:
-                settings = model_yaml._mapping(text)
-        with model_config.opened(path) as text:
-            model = model_yaml._mapping(text)
-            wanted = settings.pop("anchors", None) or model.get("anchors")
-            if isinstance(wanted, int | float):
-                layers = model_yaml._layers(model)
-                strides = sorted(strides or model_yaml._strides(model, layers, MAX_LEVELS))
-                level = [UNSIZED] * round(number("anchors", wanted, 1, MAX_ANCHORS))
-                return Head([level] * len(strides), strides, model_yaml._rule(settings))
+        return model_yaml.read(path, hyp, strides, to_fit=True)
     return Head.from_file(path, hyp, strides)
 
 
@@ -113,7 +100,7 @@ def fit_anchors(
     if per_level is not None:
         counts = [count("per_level", per_level, MAX_ANCHORS)] * len(counts)
     fitted, supported = refit(sizes, head, counts)
-    unsized = set(head.as_table()[0]) == {UNSIZED}
+    unsized = set(head.as_table()[0]) == {model_yaml.UNSIZED}
     before, after = None if unsized else _figures(sizes, head, rule), _figures(sizes, fitted, rule)
 
     notes = []

@@ -33,7 +33,7 @@ def read(path: Path, progress: Progress) -> Dataset:
             entry = entry if isinstance(entry, dict) else {}
             if type(entry.get("id")) is int and abs(entry["id"]) < 2**63:
                 line = entry["id"]
-            if entry.get("iscrowd") in (1, "1", "true"):
+            if entry.get("iscrowd") in (1, "1", "true", "True", "TRUE"):
                 crowds += 1
                 continue
             try:

@@ -70,6 +70,14 @@ def read(path: File, strides: Any) -> Head:
         return _anchored(layers, heads, strides)
 
 
+def input_size(path: File) -> tuple[int, int] | None:
+    """The (height, width) that the model trains at, if the file says."""
+    with config.opened(path) as text:
+        net = _sections(text)[0]
+        given = {"height", "width"} <= net.values.keys()
+        return (net.count("height", 0), net.count("width", 0)) if given else None
+
+
 def _sections(text: str) -> list[Section]:
     sections: list[Section] = []
     for number, written in enumerate(text.splitlines(), 1):

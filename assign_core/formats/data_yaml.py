@@ -1,8 +1,8 @@
 """What describes a YOLO data set: its data.yaml, or a file of class names."""
 
+import math
 import os
-import re
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ import yaml
 from assign_core.checks import MAX_INDEX, count
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import SUPPORTED, Problem
-from assign_core.formats.files import label_folder, read_text, swap
+from assign_core.formats.files import NAMES_FILES, has_rows, label_folder, read_text, tails
 
-DESCRIPTIONS = re.compile(r"classes\.txt|[^.].*\.(ya?ml|names)", re.IGNORECASE)
+SUFFIXES = (".yaml", ".yml")
 SPLITS = ("train", "val", "valid", "test")
 
 
@@ -23,15 +23,16 @@ class Description:
     file: str = ""
     names: dict[int, str] = field(default_factory=dict)
     num_classes: int | None = None  # nc
-    pose: bool = False
+    keypoint_values: int = 0  # in a row, by kpt_shape
     root: str = ""  # the yaml's `path`
     splits: list[tuple[str, str]] = field(default_factory=list)  # (key, entry)
+    problems: list[Problem] = field(default_factory=list)
 
 
 def read(path: Path) -> Description:
     try:
         # Every scalar as text, or classes named "no" and "on" would become booleans.
-        data = yaml.load(read_text(path), yaml.BaseLoader)
+        data = yaml.load(read_text(path).replace("\xa0", " "), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InvalidInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     data = {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
@@ -42,14 +43,14 @@ def read(path: Path) -> Description:
             str(path),
             _names(data.get("names") or [], path.parent),
             count("nc", float(data["nc"]), MAX_INDEX) if data.get("nc") else None,
-            bool(data.get("kpt_shape")),
+            math.prod(map(int, data["kpt_shape"])) if data.get("kpt_shape") else 0,
             "".join(_entries(data.get("path"))),
             [(key, entry) for key in SPLITS for entry in _entries(data.get(key))],
         )
     except (TypeError, ValueError) as error:
         raise InvalidInput(
-            f"{path}: nc must be a number, names a list or a mapping from class ids, and each "
-            f"split a path or a list of paths ({error})"
+            f"{path}: nc must be a number, names a list or a mapping from class ids, kpt_shape "
+            f"two numbers, and each split a path or a list of paths ({error})"
         ) from None
 
 
@@ -60,7 +61,7 @@ def _entries(value: Any) -> list[str]:
 
 def _names(names: Any, folder: Path) -> dict[int, str]:
     if isinstance(names, str):
-        return _names_file(folder / names)
+        return _names_file(folder / names) if "." in names else {0: names}
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {int(cls): str.strip(name) for cls, name in pairs}
 
@@ -79,24 +80,31 @@ def near(folder: Path, first_label: Path) -> Description:
         Path(place, name)
         for place in dict.fromkeys(map(os.path.abspath, folders))
         if os.access(place, os.R_OK)
-        for name in sorted(filter(DESCRIPTIONS.fullmatch, os.listdir(place)))
+        for name in sorted(filter(_may_describe, os.listdir(place)))
     ]
+    problems = []
+    for file in (file for file in files if file.suffix.lower() in SUFFIXES):
+        usual = file.stem.lower() in ("data", "dataset")
+        try:
+            described = read(file)
+        except (InvalidInput, OSError) as error:
+            if usual:  # any other YAML is about something else
+                problems.append(Problem(str(file), None, f"not used: {error}", dropped=False))
+            continue
+        if usual or file.parent == folder or _covers(described, first_label):
+            return described
     for file in files:
-        if file.suffix.lower() in (".yaml", ".yml"):
-            with suppress(InvalidInput, OSError):  # any other YAML
-                described = read(file)
-                if file.parent == folder or _covers(described, first_label):
-                    return described
-    for file in files:
-        if file.suffix.lower() in (".names", ".txt"):
-            return Description(str(file), _names_file(file))
-    return Description()
+        if NAMES_FILES.fullmatch(file.name) and file.is_file() and not has_rows(file):
+            return Description(str(file), _names_file(file), problems=problems)
+    return Description(problems=problems)
+
+
+def _may_describe(name: str) -> bool:
+    return name[0] != "." and (name.lower().endswith(SUFFIXES) or bool(NAMES_FILES.fullmatch(name)))
 
 
 def _covers(described: Description, label: Path) -> bool:
     """Whether a yaml further up is about this label file, and not another set's."""
-    if Path(described.file).stem.lower() in ("data", "dataset"):
-        return True
     return any(label.resolve().is_relative_to(p.resolve()) for p in locate(described)[0])
 
 
@@ -109,9 +117,10 @@ def locate(described: Description) -> tuple[list[Path], list[Problem]]:
         # Roboflow writes ../train/images for a folder that lies beside the yaml.
         options = [root / tail for tail in (entry, entry.removeprefix("../")) for root in roots]
         options.sort(key=lambda option: not _plain(option).is_relative_to(_plain(here)))
-        path = next(filter(None, map(_labels_at, options)), None)
+        path = _first_labels(options)
         if path is None:
-            path = _renamed(here, entry.removeprefix("../"))
+            ends = tails(entry)
+            path = _first_labels([*(here / end for end in ends), *_renamed(here, ends)])
             outcome = f"read {path} in its place" if path else "is `path` right?"
             cause = f"{key} is {entry}, which does not exist; {outcome}"
             problems.append(Problem(described.file, None, cause, dropped=path is None))
@@ -124,16 +133,20 @@ def _plain(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-def _labels_at(path: Path) -> Path | None:
-    path = Path(os.path.normpath(path))
-    if path.is_file():
-        return path
-    exists = path.is_dir() or os.path.isdir(swap(str(path), "images", "labels") or "")
-    return Path(label_folder(str(path))) if exists else None
+def _first_labels(options: Iterable[Path]) -> Path | None:
+    """The list of images, or the label folder, of the first of these that has one."""
+    for path in map(os.path.normpath, options):
+        if os.path.isfile(path):
+            return Path(path)
+        if os.path.isdir(labels := label_folder(path)):
+            return Path(labels)
+    return None
 
 
-def _renamed(here: Path, entry: str) -> Path | None:
-    """The one folder whose name merely continues the entry's, as `validate` does `valid`."""
-    first, _, rest = entry.partition("/")
-    longer = [p for p in here.iterdir() if first and p.is_dir() and p.name.startswith(first)]
-    return _labels_at(longer[0] / rest) if len(longer) == 1 else None
+def _renamed(here: Path, ends: list[str]) -> Iterator[Path]:
+    """Through the one folder whose name continues an entry's, as `validate` does `valid`."""
+    folders = [p for p in here.iterdir() if p.is_dir()]
+    for first, _, rest in (end.partition("/") for end in ends):
+        longer = [p for p in folders if first and p.name.lower().startswith(first.lower())]
+        if len(longer) == 1:
+            yield longer[0] / rest

@@ -1,29 +1,47 @@
 """Where a data set's files lie, by the conventions of YOLO, VOC and COCO."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 # Paths are plain strings here: with 100,000 files, pathlib would cost more than reading them.
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".mpo", ".gif")
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".mpo",
+    ".jfif",
+    ".gif",
+)
+NAMES_FILES = re.compile(r"(_?classes|labels|labelmap)\.txt|[^.].*\.(names|labels)", re.IGNORECASE)
 NOT_LABELS = re.compile(r"(_?classes|labels|labelmap|requirements|licen[cs]e|readme(\..*)?)\.txt")
 SKIPPED_FOLDERS = ("__MACOSX", "ImageSets")
+ROW = re.compile(r"(?:\d*[.,]\d+[^\w\n]+){3}\d*[.,]?\d")
 
 
 def read_text(path: str | Path) -> str:
-    # For small files, open() and its extra system calls cost more than the reading.
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        data = b"".join(iter(lambda: os.read(descriptor, 2**16), b""))
-    finally:
-        os.close(descriptor)
-    return data.decode(json.detect_encoding(data), "replace")
+    # Unbuffered bytes: with small files, a text stream costs as much as the reading.
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode("utf-8", "replace").removeprefix("\N{BYTE ORDER MARK}")
+
+
+def has_rows(path: str | Path) -> bool:
+    """Whether a text file has something like a YOLO row, and so is no list of names or notes."""
+    return os.path.isfile(path) and bool(ROW.search(read_text(path)))
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_image_list(lines: list[str]) -> bool:
+    entries = filter(None, map(str.strip, lines))
+    return is_image(next(entries, "")) and all(map(is_image, entries))
 
 
 def stem(name: str) -> str:
@@ -49,22 +67,28 @@ def _raise(error: OSError) -> None:
 
 
 def swap(folder: str, old: str, new: str) -> str | None:
-    """`folder` with its last part named `old` replaced, if it has one."""
+    """`folder` with its last part named `old` replaced, if it has one. Letter case may differ."""
     for parts in (Path(folder).parts, Path(folder).absolute().parts):
         for i in reversed(range(len(parts))):
             if parts[i].lower() == old:
-                return str(Path(*parts[:i], new, *parts[i + 1 :]))
+                spellings = (Path(*parts[:i], name) for name in (new, new.title(), new.upper()))
+                twin = next(filter(Path.is_dir, spellings), Path(*parts[:i], new))
+                return str(Path(twin, *parts[i + 1 :]))
     return None
+
+
+def tails(entry: str) -> list[str]:
+    """A path, then shorter ends of it if it starts outside the data set, as on another machine."""
+    parts = entry.split("/")
+    outside = parts[0] in ("", "..", "~") or parts[0].endswith(":")
+    ends = ["/".join(parts[i:]) for i in range(1, len(parts))] if outside else []
+    return [entry, *filter(None, ends)]
 
 
 def label_folder(image_folder: str) -> str:
     """YOLO keeps labels in a twin of the images' folder, or beside the images."""
     twin = swap(image_folder, "images", "labels")
     return twin if twin and os.path.isdir(twin) else image_folder
-
-
-def label_file(image: str) -> str:
-    return os.path.join(label_folder(os.path.dirname(image)), stem(image) + ".txt")
 
 
 def pictures_in(folder: str | None) -> dict[str, str]:

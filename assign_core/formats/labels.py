@@ -1,17 +1,14 @@
 """read_labels: from a path to a checked Dataset, whatever the format."""
 
 import os
-from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from assign_core.errors import InvalidInput
-from assign_core.formats import files
-from assign_core.formats.dataset import SUPPORTED, Dataset, Problem, Progress, counted, silent
-
-FORMATS = {".txt": "YOLO txt", ".xml": "Pascal VOC XML", ".json": "COCO JSON"}
+from assign_core.formats import files, sources
+from assign_core.formats.dataset import SUPPORTED, Dataset, Problem, Progress, silent
 
 
 def read_labels(
@@ -26,7 +23,8 @@ def read_labels(
 
     sizes: a CSV file of image,width,height, for images whose annotation has no size.
     images: the folder of the images, if it is not where the format usually has it.
-    task: "detect", "segment" or "pose": what YOLO rows of more than six values hold.
+    task: what YOLO rows of more than six values hold: keypoints under "pose", polygons under
+        "segment". Under "detect", each row's own look decides.
 
     Bad rows become `problems` and never cost the good ones. Raises InvalidInput if there is
     nothing to read, or no row is good.
@@ -44,25 +42,26 @@ def _read(
     task: str | None,
     progress: Progress,
 ) -> Dataset:
+    # Not at the top: reading a model config must not load lxml and Pillow.
     from assign_core.formats import coco, data_yaml, review, sizes, voc, yolo_txt
 
     if task not in (None, *yolo_txt.TASKS):
         raise InvalidInput(f"task is {task!r}; it must be one of {', '.join(yolo_txt.TASKS)}")
     path.stat()
     folder = path if path.is_dir() else path.parent
-    described, sources = None, [path]
+    described, places = None, [path]
     problems: list[Problem] = []
-    if path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+    if path.suffix.lower() in data_yaml.SUFFIXES and path.is_file():
         described = data_yaml.read(path)
-        sources, problems = data_yaml.locate(described) if described.splits else ([folder], [])
-        if not sources:
+        places, problems = data_yaml.locate(described) if described.splits else ([folder], [])
+        if not places:
             raise InvalidInput(str(problems[0]))
-    suffix, found, notes = _label_files(path, sources)
+    suffix, found, notes = sources.label_files(path, places)
     described = described or data_yaml.near(folder, Path(found[0]))
+    problems += described.problems
 
     if suffix == ".txt":
-        task = task or ("pose" if described.pose else None)
-        dataset = yolo_txt.read(found, described.names, task, progress)
+        dataset = yolo_txt.read(found, described, task, progress)
     elif suffix == ".xml":
         dataset = voc.read(found, described.names, progress)
     else:
@@ -73,7 +72,7 @@ def _read(
 
     _find_pictures(dataset, images)
     if table is not None:
-        whole_set = suffix == ".txt" and (path.is_dir() or sources != [path])
+        whole_set = suffix == ".txt" and (path.is_dir() or places != [path])
         beside = Path(table).resolve().parent == folder.resolve()
         sizes.from_table(dataset, Path(table), lists_images=whole_set and beside)
     sizes.from_headers(dataset, progress)
@@ -87,72 +86,6 @@ def _read(
     dataset.problems = problems + sorted(dataset.problems, key=lambda p: (p.file, p.line or 0))
     dataset.notes += notes + _assume_square(dataset)
     return dataset
-
-
-def _label_files(path: Path, sources: list[Path]) -> tuple[str, list[str], list[str]]:
-    """The suffix of the format to read, its files, and a note on other formats that lie there."""
-    by_suffix: dict[str, dict[str, None]] = defaultdict(dict)
-    for source in sources:
-        for suffix, found in (_in_folder(source) if source.is_dir() else _in_file(source)).items():
-            by_suffix[suffix] |= dict.fromkeys(found)
-    if not by_suffix:
-        raise InvalidInput(f"{path} holds no label files; {SUPPORTED}")
-    suffix = max(FORMATS, key=lambda suffix: len(by_suffix.get(suffix, ())))
-    found = list(by_suffix.pop(suffix))
-    if suffix == ".json" and len(found) > 1:
-        raise InvalidInput(
-            f"{path} holds {len(found)} JSON files; name one, such as {found[0]} ({SUPPORTED})"
-        )
-    notes = [
-        f"Read as {FORMATS[suffix]}; {counted(len(others), other + ' file')} left out."
-        for other, others in by_suffix.items()
-    ]
-    return suffix, found, notes
-
-
-def _in_file(path: Path) -> dict[str, list[str]]:
-    from assign_core.formats.yolo_txt import is_image_list
-
-    suffix = path.suffix.lower()
-    if suffix == ".data":  # darknet's, whose paths start at darknet's own folder
-        return _in_folder(path.parent)
-    if files.is_image(path.name):
-        return {".txt": [files.label_file(str(path))]}
-    if suffix not in FORMATS:
-        raise InvalidInput(f"{path} is in no known format; {SUPPORTED}")
-    if suffix == ".txt" and is_image_list(lines := files.read_text(path).splitlines()):
-        entries = [line.strip().replace("\\", "/") for line in lines if line.strip()]
-        # Entries start at the list's folder, the working folder, or darknet's data/.
-        for root, prefix in ((path.parent, ""), (Path(), ""), (path.parent, "data/")):
-            images = [os.path.normpath(root / entry.removeprefix(prefix)) for entry in entries]
-            if os.path.isdir(files.label_folder(os.path.dirname(images[0])) or "."):
-                return {".txt": [files.label_file(image) for image in images]}
-        raise InvalidInput(f"{path} lists {entries[0]}, whose labels are in no folder here")
-    return {suffix: [str(path)]}
-
-
-def _in_folder(root: Path) -> dict[str, list[str]]:
-    tree = dict(files.walk(files.label_folder(str(root))))
-    # Beside a folder named labels, other text files are something else.
-    named = {f: tree[f] for f in tree if "labels" in os.path.relpath(f, root).lower().split(os.sep)}
-    found = defaultdict(list)
-    for folder, names in (named if any(named.values()) else tree).items():
-        prefix = "" if folder == "." else os.path.join(folder, "")
-        texts = []
-        for name in names:
-            lower = name.lower()
-            if lower.endswith(".txt") and not files.NOT_LABELS.fullmatch(lower):
-                texts.append(name)
-            elif lower.endswith((".xml", ".json")):
-                found[lower[lower.rindex(".") :]].append(prefix + name)
-        if texts:
-            twin = files.pictures_in(files.swap(folder, "labels", "images"))
-            pictures = twin or (files.pictures_in(folder) if len(texts) < len(names) else {})
-            unlabelled = pictures.keys() - {name[:-4] for name in texts} if pictures else ()
-            if len(unlabelled) < len(pictures) or "labels" in Path(folder).parts:
-                texts = sorted(texts + [name + ".txt" for name in unlabelled])
-            found[".txt"] += [prefix + name for name in texts]
-    return found
 
 
 def _find_pictures(dataset: Dataset, folder: str | os.PathLike[str] | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from assign_core.checks import MAX_CELLS, count, number
+from assign_core.checks import MAX_ANCHORS, MAX_CELLS, count, number
 from assign_core.errors import InvalidInput
 from assign_core.formats import model_config as config
 from assign_core.formats.model_config import GIVE_STRIDES, File
@@ -15,6 +15,7 @@ from assign_core.head import Head, Sizes, checked_strides
 from assign_core.rules import SizeRatio
 
 DETECTORS = {"Detect", "Segment", "IDetect", "IAuxDetect", "IBin", "IKeypoint"}
+UNSIZED = (1, 1)  # stands for each anchor of a model that only says how many it wants
 
 # Modules that keep the grid.
 _KEEPS = re.compile(
@@ -50,19 +51,25 @@ class Layer(NamedTuple):
     args: list[Any]
 
 
-def read(path: File, hyp: File | Mapping[str, Any] | None, strides: Any) -> Head:
-    rule = SizeRatio()
+def read(
+    path: File, hyp: File | Mapping[str, Any] | None, strides: Any, *, to_fit: bool = False
+) -> Head:
+    """With `to_fit`, either file may ask for fitted anchors, as in `anchors: 3`."""
+    rule, wanted = SizeRatio(), None
     if isinstance(hyp, Mapping):
-        rule = _rule(hyp)
+        rule, wanted = _settings(hyp, to_fit)
     elif hyp is not None:
         with config.opened(hyp) as text:
-            rule = _rule(_mapping(text))
+            rule, wanted = _settings(_mapping(text), to_fit)
     with config.opened(path) as text:
         model = _mapping(text)
         layers = _layers(model)
-        anchors = _anchors(model, layers)
-        strides = _strides(model, layers, len(anchors)) if strides is None else strides
+        listed = wanted or _listed(model, layers)
+        if isinstance(listed, int | float) and not to_fit:
+            raise _placeholder(listed)
+        strides = _strides(model, layers) if strides is None else strides
         strides = checked_strides(strides)
+        anchors = _anchors(listed, len(strides))
         if config.opposed(anchors, strides):  # YOLOv5 turns them round too
             anchors.reverse()
         order = config.finest_first(strides)
@@ -95,12 +102,13 @@ def _placeholder(value: Any) -> InvalidInput:
     )
 
 
-def _rule(hyp: Mapping[str, Any]) -> SizeRatio:
-    if hyp.get("anchors"):
+def _settings(hyp: Mapping[str, Any], to_fit: bool) -> tuple[SizeRatio, Any]:
+    """The rule, and the number of anchors to fit on each level, if any."""
+    if hyp.get("anchors") and not to_fit:
         raise _placeholder(hyp["anchors"])
     if "anchor_t" not in hyp:
         raise InvalidInput("there is no anchor_t; is this a set of hyperparameters?")
-    return SizeRatio(_number("anchor_t", hyp["anchor_t"]))
+    return SizeRatio(_number("anchor_t", hyp["anchor_t"])), hyp.get("anchors")
 
 
 def _layers(model: dict[str, Any]) -> list[Layer]:
@@ -122,7 +130,8 @@ def _layers(model: dict[str, Any]) -> list[Layer]:
     return layers
 
 
-def _anchors(model: dict[str, Any], layers: Sequence[Layer]) -> list[Sizes]:
+def _listed(model: dict[str, Any], layers: Sequence[Layer]) -> Any:
+    """What the model says for its anchors."""
     levels = model.get("anchors")
     if layers and layers[-1].module in DETECTORS:
         match layers[-1].args:
@@ -134,8 +143,12 @@ def _anchors(model: dict[str, Any], layers: Sequence[Layer]) -> list[Sizes]:
             if layers
             else "not a model yaml: there are no 'anchors', 'backbone' and 'head'"
         )
+    return levels
+
+
+def _anchors(levels: Any, level_count: int) -> list[Sizes]:
     if isinstance(levels, int | float):
-        raise _placeholder(levels)
+        return [[UNSIZED] * round(number("anchors", levels, 1, MAX_ANCHORS))] * level_count
     if not levels or not isinstance(levels, list) or not all(type(x) is list for x in levels):
         raise InvalidInput("anchors must have a list for each level, such as [10,13, 16,30]")
     return [
@@ -144,7 +157,7 @@ def _anchors(model: dict[str, Any], layers: Sequence[Layer]) -> list[Sizes]:
     ]
 
 
-def _strides(model: dict[str, Any], layers: Sequence[Layer], levels: int) -> list[float]:
+def _strides(model: dict[str, Any], layers: Sequence[Layer]) -> list[float]:
     """Follow the stride through the layers, up to the inputs of the last."""
     if not layers:
         raise InvalidInput(f"there is no backbone or head, {GIVE_STRIDES}")
@@ -164,7 +177,7 @@ def _strides(model: dict[str, Any], layers: Sequence[Layer], levels: int) -> lis
     # The oldest layout names no inputs: its levels are the output convolutions.
     sources = last.sources or [i for i, layer in enumerate(body) if layer.module == "nn.Conv2d"]
     if last.module == "IAuxDetect":  # the lead head's inputs, then the auxiliary head's
-        sources = sources[:levels]
+        sources = sources[: len(sources) // 2]
     return [config.earlier(scales, i, last.name) for i in sources]
 
 

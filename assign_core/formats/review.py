@@ -3,8 +3,9 @@
 import numpy as np
 
 from assign_core import checks
+from assign_core.errors import InvalidInput
 from assign_core.formats.data_yaml import Description
-from assign_core.formats.dataset import Dataset, Problem
+from assign_core.formats.dataset import Dataset, Problem, counted, place
 
 
 def drop_invalid(dataset: Dataset, *, in_pixels: bool) -> None:
@@ -12,6 +13,9 @@ def drop_invalid(dataset: Dataset, *, in_pixels: bool) -> None:
     labels = dataset.labels
     sizes = dataset.sizes[labels[:, 0].astype(np.intp)] if in_pixels else None
     if sizes is not None:
+        if len(labels) and (labels[:, 2:] <= 1).all() and (labels[:, 4:] % 1).any():
+            cause = "every box is within the first pixel; this format needs pixels, not 0 to 1"
+            raise InvalidInput(str(dataset.problem(0, cause, dropped=True)))
         # Six decimals, as converters write YOLO txt. Whole-pixel boxes often lie on a cell's edge,
         # where the last digits decide, and copies of a data set should get the same rows.
         with np.errstate(over="ignore"):
@@ -53,10 +57,13 @@ def report_duplicates(dataset: Dataset) -> None:
 def report_classes(dataset: Dataset, described: Description) -> None:
     """Rows of a class that the data set does not declare stay: their boxes are good."""
     names, declared = described.names, described.num_classes
+    classes = dataset.labels[:, 1].astype(np.int64)
     if names and declared and declared != len(names):
         cause = f"nc is {declared}, but there are {len(names)} names"
+        if len(past := np.flatnonzero(classes >= declared)):
+            first = place(dataset.file(past[0]), dataset.lines[past[0]])
+            cause += f"; ids are past nc in {counted(len(past), 'row')}, the first at {first}"
         dataset.problems.append(Problem(described.file, None, cause, dropped=False))
-    classes = dataset.labels[:, 1].astype(np.int64)
     if not len(classes):
         return
     total = max(declared or 0, len(names))

@@ -18,7 +18,8 @@ from assign_core.formats.dataset import Dataset, Problem, Progress, counted
 from assign_core.formats.files import read_text, stem
 
 THOUSANDS = re.compile(r"(\d{1,2})[.,'\s](\d{3})(?:[.,]0+)?")
-HEADINGS = (r"(image|img|file|name|path).*", r"(.*width|w)\b.*", r"(.*height|h)\b.*")
+# What a heading may hold, the surest first.
+HEADINGS = (("file|name|path", "image|img"), ("width", r"\bw\b"), ("height", r"\bh\b"))
 
 
 def pixels(value: Any) -> float:
@@ -30,8 +31,8 @@ def pixels(value: Any) -> float:
 def _pixels(text: str) -> float:
     text = text.strip().removesuffix("px").strip()
     if match := THOUSANDS.fullmatch(text):
-        # Pixels are whole, so 1.920 is 1920. But 1.000 may be one or a thousand.
-        text = "nan" if text[-4:] in (".000", ",000") else match[1] + match[2]
+        # Pixels are whole, so 1.920 is 1920. Only 10.000 to 99.000 are plausible both ways.
+        text = "nan" if re.fullmatch(r"\d\d[.,]000", text) else match[1] + match[2]
     try:
         side = float(text.replace(",", "."))
     except ValueError:
@@ -45,12 +46,16 @@ def from_table(dataset: Dataset, path: Path, *, lists_images: bool) -> None:
     With `lists_images`, a table that covers every label file also adds the images without one.
     """
     names, sizes = _read_table(path, dataset.problems)
-    rows_of = defaultdict(list)
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
     for row, name in enumerate(names):
-        rows_of[stem(name)].append(row)
+        exact[stem(name)].append(row)
+    stems = list(map(stem, dataset.images))
+    for name in exact.keys() - stems:
+        loose[_loosely(name)] += exact[name]
     chosen = np.full(len(dataset.images), -1)
     for i, image in enumerate(dataset.images):
-        rows = rows_of.get(stem(image), [])
+        rows = exact.get(stems[i]) or sorted(loose.get(_loosely(stems[i]), []))
         if len(rows) > 1:  # the same name in several splits: the most folders in common decide
             ours = _folders(os.path.dirname(dataset.files[i]) + "/" + image)
             common = {row: len(ours & _folders(names[row])) for row in rows}
@@ -82,6 +87,11 @@ def from_table(dataset: Dataset, path: Path, *, lists_images: bool) -> None:
             dataset.sizes = np.vstack([dataset.sizes, sizes[spare]])
 
 
+def _loosely(name: str) -> str:
+    """Spreadsheets drop leading zeros, and people list label files or change the letter case."""
+    return stem(name.casefold().removesuffix(".txt").removesuffix(".xml")).lstrip("0")
+
+
 def _folders(name: str) -> set[str]:
     return set(re.split(r"[/\\]", name)[:-1]) - {"images", "labels"}
 
@@ -90,6 +100,7 @@ def _read_table(path: Path, problems: list[Problem]) -> tuple[list[str], Any]:
     lines = read_text(path).splitlines()
     sample = "".join(lines[:20])
     delimiter = max("\t;|,", key=sample.count)
+    delimiter = delimiter if delimiter in sample else " "
     try:
         rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
@@ -113,12 +124,12 @@ def _read_table(path: Path, problems: list[Problem]) -> tuple[list[str], Any]:
 def _header(rows: list[list[str]]) -> tuple[int, list[int]]:
     """The first row of data, and the columns of image, width and height."""
     for line, row in enumerate(rows[:20]):
-        cells = [cell.strip().lower() for cell in row]
+        cells = [cell.lower().replace("_", " ") for cell in row]
         name, width, height = (
-            [i for i, cell in enumerate(cells) if re.fullmatch(heading, cell)]
-            for heading in HEADINGS
+            [i for word in words for i, cell in enumerate(cells) if re.search(word, cell)]
+            for words in HEADINGS
         )
-        if width and height:
+        if width and height and width[0] != height[0]:
             others = [i for i in (*name, *range(3)) if i not in (width[0], height[0])]
             return line + 1, [others[0], width[0], height[0]]
     return 0, [0, 1, 2]

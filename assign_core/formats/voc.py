@@ -15,7 +15,7 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 def read(paths: list[str], known: dict[int, str], progress: Progress) -> Dataset:
     """Boxes stay in pixels. Classes that are not `known` follow those in alphabetical order."""
-    parser = etree.XMLParser(resolve_entities=False, no_network=True)
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     files: list[str] = []
     sizes, rows, names, lines, problems = [], [], [], [], []
     parts = difficult = 0
@@ -28,15 +28,16 @@ def read(paths: list[str], known: dict[int, str], progress: Progress) -> Dataset
         except (InvalidInput, OSError) as error:
             problems.append(Problem(file, None, str(error)))
             continue
-        for element in root.iterfind("object"):
-            try:
-                name, box = _object(element)
-            except InvalidInput as error:
-                problems.append(Problem(file, element.sourceline, str(error)))
-                continue
-            rows.append((len(files), 0, *box))
-            names.append(name)
-            lines.append(element.sourceline)
+        for element in root.iter("object"):
+            for bndbox in element.findall("bndbox") or [element]:
+                try:
+                    name, box = _object(element, bndbox)
+                except InvalidInput as error:
+                    problems.append(Problem(file, element.sourceline, str(error)))
+                    continue
+                rows.append((len(files), 0, *box))
+                names.append(name)
+                lines.append(element.sourceline)
             parts += len(element.findall("part"))
             difficult += element.findtext("difficult", "").strip().lower() in ("1", "true")
         files.append(file)
@@ -66,13 +67,13 @@ def _annotation(file: str, parser: Any) -> Any:
     return root
 
 
-def _object(element: Any) -> tuple[str, tuple[float, ...]]:
+def _object(element: Any, bndbox: Any) -> tuple[str, tuple[float, ...]]:
     name = element.findtext("name", "").strip()
     if not name:
         raise InvalidInput("the object has no <name>")
     corners = []
     for corner in CORNERS:
-        text = element.findtext(f"bndbox/{corner}")
+        text = bndbox.findtext(corner)
         try:
             corners.append(float(text.replace(",", ".")))
         except (AttributeError, ValueError):
