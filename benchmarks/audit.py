@@ -47,18 +47,17 @@ def generate(root, files, labels):
     (root / "sizes.csv").write_text("image,width,height\n" + "".join(table))
 
 
-def timed(*arguments):
-    """(seconds, peak memory in MB, output) of the command. Its progress bar shows on a terminal."""
+def timed(*arguments, output=os.devnull):
+    """(seconds, peak memory in MB) of the command. Its progress bar shows on a terminal."""
     # A child's peak includes that of the process that started it, so a small one starts it.
     starter = (
         "import resource, subprocess, sys, time; start = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True); print(time.perf_counter() - start,"
-        "resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "subprocess.run(sys.argv[2:], check=True, stdout=open(sys.argv[1], 'w'));"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    command = [sys.executable, "-c", starter, *COMMAND, *map(str, arguments)]
-    output, _, last = subprocess.check_output(command, text=True).rstrip().rpartition("\n")
-    seconds, peak = map(float, last.split())
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3), output
+    command = [sys.executable, "-c", starter, *map(str, (output, *COMMAND, *arguments))]
+    seconds, peak = map(float, subprocess.check_output(command).split())
+    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def measure(root, labels, model, rounds):
@@ -66,8 +65,8 @@ def measure(root, labels, model, rounds):
     for _ in range(rounds + 1):  # the first fills the file cache, and may compile the kernel
         reads.append(float(subprocess.check_output([sys.executable, "-c", READ, root])))
         options = ["--sizes", root / "sizes.csv", "--model", model, "--json"]
-        seconds, peak, output = timed("audit", root, *options)
-        assert json.loads(output)["labels"] == labels
+        seconds, peak = timed("audit", root, *options, output=root / ".report")
+        assert json.loads((root / ".report").read_text())["labels"] == labels
         audits.append(seconds)
     return np.median(reads[1:]), np.median(audits[1:]), peak
 
@@ -75,19 +74,20 @@ def measure(root, labels, model, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="not used: the set is generated")
-    parser.add_argument("--model", default="yolov5")
+    parser.add_argument("--models", nargs="+", default=["yolov5", "fcos", "atss", "retinanet"])
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
-    header("Files", "Labels", "Reading the files", "Goal", "Audit", "Peak memory")
+    header("Model", "Files", "Labels", "Reading the files", "Goal", "Audit", "Peak memory")
     for share in (10, 1):
         with tempfile.TemporaryDirectory() as folder:
             files, labels = FILES // share, LABELS // share
             generate(Path(folder), files, labels)
             os.sync()  # or writing back the new files would run beside the timings
-            read, audit, peak = measure(Path(folder), labels, args.model, args.rounds)
-        seconds = (f"{value:.2f} s" for value in (read, 2 * read + 2, audit))
-        row(f"{files:,}", f"{labels:,}", *seconds, f"{peak:.0f} MB")
+            for model in args.models:
+                read, audit, peak = measure(Path(folder), labels, model, args.rounds)
+                seconds = (f"{value:.2f} s" for value in (read, 2 * read + 2, audit))
+                row(model, f"{files:,}", f"{labels:,}", *seconds, f"{peak:.0f} MB")
     print(f"\n--help: {np.median([timed('--help')[0] for _ in range(5)]):.2f} s")
 
 

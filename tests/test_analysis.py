@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 
 from assign_core import ATSS, Head, MaxIoU, SizeRatio, assign
-from assign_core.analysis import assign_dataset, audit, batches, explain, modern_steps, plot
+from assign_core.analysis import (
+    assign_dataset,
+    audit,
+    audits,
+    batches,
+    explain,
+    modern_steps,
+    plot,
+    summary,
+)
 from assign_core.analysis.pictures import CENTRE, NEIGHBOUR
 from assign_core.presets import PRESETS
 from tests.label_files import in_memory
@@ -50,7 +59,7 @@ def test_batches_give_the_rows_of_one_call(head, monkeypatch):
     rows, whole = assign_dataset(dataset, head, SIZE), engine(dataset.targets(SIZE), head)
     assert sorted(slots(rows)) == sorted(slots(whole))
     assert rows.unmatched.tolist() == whole.unmatched.tolist()
-    assert [len(level.b) for level in rows.ignored] == whole.counts.ignored
+    np.testing.assert_array_equal(np.hstack(rows.ignored), np.hstack(whole.ignored))
 
 
 @every_head
@@ -92,6 +101,19 @@ def test_what_if_tries_sizes_that_the_strides_divide():
     what_if = audit(dataset, YOLOV5, (352, 416)).what_if[0]
     assert what_if.change == "image size 192x224"
     assert what_if.positives == audit(dataset, YOLOV5, (192, 224)).positives
+
+
+def test_costly_what_ifs_are_estimated_on_a_large_set(monkeypatch):
+    dataset = in_memory(random_targets(4, 12_000, 1_200))
+    exact = audit(dataset, HEADS["fcos"])
+    monkeypatch.setattr(audits, "WHAT_IF_LABELS", 7_000)
+    sampled = audit(dataset, HEADS["fcos"])
+    assert (exact.what_if_sample, sampled.what_if_sample) == (1, pytest.approx(0.5, abs=0.05))
+    assert sampled.positives == exact.positives
+    for ours, whole in zip(sampled.what_if, exact.what_if, strict=True):
+        assert sum(ours.positives) == pytest.approx(sum(whole.positives), rel=0.05)
+    assert "estimated" in summary.what_if(sampled).columns[0]
+    assert audit(dataset, YOLOV5).what_if_sample == 1
 
 
 def test_what_if_equals_auditing_so():

@@ -20,6 +20,7 @@ from assign_cli.main import main
 from assign_core import assign
 from assign_core.formats import read_labels
 from tests.label_files import BOX, SAMPLE, coco, write
+from tests.servers import certificate, running
 from tests.support import ROOT, SHAPES, YOLOV5
 
 BEACH = SAMPLE / "labels/train/beach.txt"
@@ -56,13 +57,51 @@ def test_assign_gives_the_same_rows_in_every_form():
     for i, level in enumerate(expected.levels):
         for name, column in level._asdict().items():
             np.testing.assert_array_equal(arrays[f"{name}_{i}"], column)
-            assert data["levels"][i][name] == column.tolist()
+            np.testing.assert_array_equal(np.array(data["levels"][i][name], column.dtype), column)
     assert data["unmatched"] == arrays["unmatched"].tolist() == expected.unmatched.tolist()
 
     heading, *rows = (line.split() for line in run("assign", SAMPLE).stdout.splitlines())
     for name in ("a", "gj", "gi"):
         column = np.concatenate([getattr(level, name) for level in expected.levels])
         assert [int(row[heading.index(name)]) for row in rows] == column.tolist()
+    boxes = np.concatenate([np.hstack([level.tbox, level.anch]) for level in expected.levels])
+    assert [row[-6:] for row in rows] == [[f"{x:.4f}" for x in box] for box in boxes.tolist()]
+
+
+def test_assign_prints_any_file_name(folder):
+    write(folder, {"\u753b.txt": BOX, os.fsdecode(b"\xff.txt"): BOX})
+    assert as_json("assign", ".")["images"] == ["\u753b", "\udcff"]
+    names = {line.split()[0] for line in run("assign", ".").stdout.splitlines()}
+    assert names == {"image", "\u753b", "\\udcff"}
+
+
+def test_assign_through_mutual_tls_with_a_token(folder, monkeypatch):
+    (cert, key), (ours, our_key) = (certificate(folder, name) for name in ("server", "ours"))
+    monkeypatch.setenv("LABELASSIGN_TOKEN", "correct-horse")
+    with running("--tls-cert", cert, "--tls-key", key, "--tls-client-ca", ours) as server:
+        remote = ("assign", BEACH, "--server", server.address, "--tls-ca", cert)
+        remote += ("--tls-cert", ours, "--tls-key", our_key, "--tls-name", "server")
+        assert as_json(*remote) == as_json("assign", BEACH)
+        assert "UNAUTHENTICATED" in run(*remote, "--token", "wrong", code=2).stderr
+
+
+def test_yolov1_keeps_its_grid_at_any_size(folder):
+    write(folder, {"v1.cfg": "[net]\nwidth=390\nheight=390\n[detection]\nside=13"})
+
+    def grid(*options):
+        return as_json("assign", BEACH, "--model", *options)["shapes"]
+
+    assert grid("yolov1") == grid("yolov1", "--img-size", 416) == [[7, 7]]
+    assert grid("v1.cfg") == [[13, 13]]
+    assert grid("yolov1", "--strides", 64) == [[10, 10]]
+
+
+def test_a_cfg_s_own_input_size_is_mentioned(folder):
+    write(folder, {"m.cfg": "[net]\nwidth=416\nheight=320\n[conv]\nstride=32\n[yolo]\nanchors=9,9"})
+    report = as_json("audit", BEACH, "--model", "m.cfg")
+    assert report["image_size"] == [640, 640]
+    assert report["notes"] == ["m.cfg trains at --img-size 320x416; this is at 640x640."]
+    assert as_json("audit", BEACH, "--model", "m.cfg", "--img-size", 640)["notes"] == []
 
 
 @pytest.mark.parametrize("model", ["yolov5", "retinanet"])
@@ -201,6 +240,7 @@ def test_bad_input_ends_with_one_line(folder, command, arguments, cause):
         (["explain", SAMPLE, "--image", "harbour.png", "--line", 14], "look like pixels"),
         (["plot", SAMPLE, "-o", "one.png"], "holds one picture"),
         (["assign", BEACH, "-o", "labels.txt"], "must end in .npz"),
+        (["assign", BEACH, "--tls"], "go with --server"),
         (["audit", BEACH, "--report", BEACH / "r.html"], "beach.txt"),
         (["audit", BEACH, "--fail-above", "2.5"], "such as 2% or 0.02"),
         (["anchors", BEACH, "--model", "atss"], "cannot be fitted"),

@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from assign_core.analysis.anchors import refit
-from assign_core.analysis.batches import ImageSize, batches, layout_at, level_names, run
+from assign_core.analysis.batches import ImageSize, batches, each, layout_at, level_names, run
 from assign_core.analysis.causes import causes
 from assign_core.analysis.steps import Miss, plain
 from assign_core.analysis.tally import Tally, tally
@@ -19,9 +20,12 @@ from assign_core.checks import MAX_CELLS, has_area
 from assign_core.formats.dataset import Dataset, Progress, silent
 from assign_core.head import Head
 from assign_core.layout import Layout
-from assign_core.rules import ShapeIoU, SizeRatio, YoloRule
+from assign_core.rules import CenterCell, ShapeIoU, SizeRatio, YoloRule
 
 SIZE_EDGES = (4, 8, 16, 32, 64, 128, 256)  # the square root of a label's area, in input pixels
+# Max-IoU, ATSS and FCOS cost up to 50 times as much a label as the YOLO rules. Past this many
+# labels, their what-ifs come from a sample of about this many.
+WHAT_IF_LABELS = 100_000
 
 
 class Group(NamedTuple):
@@ -75,6 +79,7 @@ class Audit:
     without_own_slot: int  # labels that claim slots, but none that is not claimed again
     best_possible_recall: float  # the share of labels that claim a slot
     what_if: list[WhatIf]
+    what_if_sample: float  # the share of the labels behind those; below 1, they are scaled up
 
     @property
     def unused_anchors(self) -> list[AnchorUse]:
@@ -106,6 +111,7 @@ class Audit:
             "positive_to_negative": self.slots.positive / max(self.slots.negative, 1),
             "without_own_slot": self.without_own_slot,
             "causes": self.causes,
+            "what_if_sample": self.what_if_sample,
             **{
                 name: plain(getattr(self, name))
                 for name in ("by_anchor", "unused_anchors", "by_class", "by_size", "what_if")
@@ -135,11 +141,6 @@ def audit(
     size_names = [f"{low} to {high} px" for low, high in pairwise((0, *SIZE_EDGES))]
     per_image = sum(a * h * w for a, (h, w) in zip(head.anchor_counts, layout.shapes, strict=True))
     negative = len(dataset.images) * per_image - counts.positive_slots - counts.ignored_slots
-    what_if = []
-    for change, other in progress(list(_alternatives(layout, sizes).items()), "Trying changes"):
-        (h, w), (height, width) = other.image_size, layout.image_size
-        same_shape = h * width == w * height
-        what_if.append(_what_if(change, targets if same_shape else dataset.targets((h, w)), other))
     return Audit(
         dataset,
         layout,
@@ -153,7 +154,7 @@ def audit(
         SlotCounts(counts.positive_slots, negative, counts.ignored_slots, counts.contested_slots),
         counts.fitting - counts.owners,
         counts.fitting / len(targets) if len(targets) else 1.0,
-        what_if,
+        *_what_if(dataset, layout, targets, sizes, progress),
     )
 
 
@@ -196,14 +197,30 @@ def _alternatives(layout: Layout, sizes: Array) -> dict[str, Layout]:
 
     layouts = {}
     step = min(max(head.strides), 64)  # training rounds its input up to whole cells
-    for factor in (0.5, 1.5, 2):
+    for factor in () if isinstance(rule, CenterCell) else (0.5, 1.5, 2):  # v1's grid is fixed
         h, w = (round(math.ceil(side * factor / step) * step) for side in (height, width))
         if (h, w) != (height, width) and max(h, w) <= MAX_CELLS * min(head.strides):
             layouts[f"image size {h}" + (f"x{w}" if h != w else "")] = layout_at(head, (h, w))
     return layouts | {name: layout_at(other, (height, width)) for name, other in heads.items()}
 
 
-def _what_if(change: str, targets: Array, layout: Layout) -> WhatIf:
-    counts = [run(targets[rows], layout).counts for rows in batches(targets)]
-    positives = np.sum([count.positives for count in counts], axis=0).tolist()
-    return WhatIf(change, sum(count.unmatched for count in counts), positives)
+def _what_if(
+    dataset: Dataset, layout: Layout, targets: Array, sizes: Array, progress: Progress
+) -> tuple[list[WhatIf], float]:
+    """The outcome of each alternative, and the share of the labels that it was tried on."""
+    step = 1 if isinstance(layout.head.rule, YoloRule) else 1 + len(targets) // WHAT_IF_LABELS
+    parts = batches(targets)[::step]
+    share = sum(rows.stop - rows.start for rows in parts) / len(targets) if step > 1 else 1.0
+    outcomes = []
+    for change, other in progress(list(_alternatives(layout, sizes).items()), "Trying changes"):
+        (h, w), (height, width) = other.image_size, layout.image_size
+        boxed = targets if h * width == w * height else dataset.targets((h, w))
+        total = np.sum(list(each(partial(_counts, other), boxed, parts)), axis=0)
+        unmatched, *positives = (round(count / share) for count in total.tolist())
+        outcomes.append(WhatIf(change, unmatched, positives))
+    return outcomes, share
+
+
+def _counts(layout: Layout, targets: Array) -> list[int]:
+    counts = run(targets, layout).counts
+    return [counts.unmatched, *counts.positives]

@@ -1,10 +1,12 @@
 """A data set through `assign`, some whole images at a time, so that memory stays flat."""
 
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,14 +16,17 @@ from assign_core.engine import assign
 from assign_core.formats.dataset import Dataset, Progress, silent
 from assign_core.head import Head
 from assign_core.layout import Layout, layout_for
-from assign_core.result import Assignment, Level, Slots
+from assign_core.result import INDEX_COLUMNS, Assignment, Counts, Level, Slots
 from assign_core.rules import YoloRule
+
+T = TypeVar("T")
 
 ImageSize: TypeAlias = int | tuple[int, int]
 """The side of a square input, or (height, width), in pixels."""
 
 CACHE_FRIENDLY = 2_048  # labels a batch
 LARGE = 50_000  # where rows are kept, since the YOLO rules order them batch by batch
+THREADS = min(os.cpu_count() or 1, 4)  # kernels and sorts release the GIL; the rest does not
 
 
 def layout_at(head: Head, image_size: ImageSize) -> Layout:
@@ -44,6 +49,12 @@ def batches(targets: Array, labels: int = CACHE_FRIENDLY) -> list[slice]:
     images = np.ascontiguousarray(targets[:, 0])
     starts = sorted({0, *np.searchsorted(images, images[::labels]).tolist()})
     return [slice(*bounds) for bounds in pairwise([*starts, len(targets)])]
+
+
+def each(work: Callable[[Array], T], targets: Array, parts: list[slice]) -> Iterator[T]:
+    """`work` on each part of the targets, in order."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        yield from pool.map(work, (targets[rows] for rows in parts))
 
 
 def run(targets: Array, layout: Layout, call: Callable[..., Assignment] = assign) -> Assignment:
@@ -85,18 +96,18 @@ class Rows:
         return arrays
 
     def as_json(self) -> dict[str, Any]:
+        """Columns stay NumPy arrays: as lists, they would take many times the memory."""
         return {
             "images": self.dataset.images,
             "files": self.dataset.files,
-            "targets": self.targets.tolist(),
-            "lines": self.dataset.lines.tolist(),
+            "targets": self.targets,
+            "lines": self.dataset.lines,
             "image_size": self.layout.image_size,
             "shapes": self.layout.shapes,
             "positives": [len(level.b) for level in self.levels],
-            "unmatched": self.unmatched.tolist(),
+            "unmatched": self.unmatched,
             "levels": [
-                {name: column.tolist() for name, column in level._asdict().items()}
-                | {"ignored": np.column_stack(ignored).tolist()}
+                level._asdict() | {"ignored": np.column_stack(ignored)}
                 for level, ignored in zip(self.levels, self.ignored, strict=True)
             ],
         }
@@ -113,23 +124,27 @@ def assign_dataset(
     """Every row of a data set. `call` may be a client's `assign`."""
     layout = layout_at(head, image_size)
     targets = dataset.targets(layout.image_size)
-    levels, ignored, unmatched = [], [], []
     # The other rules list rows image by image anyway, and claim hundreds of slots a label.
     size = LARGE if isinstance(head.rule, YoloRule) else CACHE_FRIENDLY
+    results, unmatched = [], []
     for rows in progress(batches(targets, size), "Assigning"):
-        result = run(targets[rows], layout, call)
-        levels.append([level._replace(src=level.src + rows.start) for level in result.levels])
-        ignored.append(result.ignored)
-        unmatched.append(result.unmatched + rows.start)
-    return Rows(
-        dataset,
-        layout,
-        targets,
-        [Level(*_joined(parts)) for parts in zip(*levels, strict=True)],
-        [Slots(*_joined(parts)) for parts in zip(*ignored, strict=True)],
-        np.concatenate(unmatched),
-    )
+        results.append(run(targets[rows], layout, call))
+        results[-1].regions.indices[INDEX_COLUMNS.index("src")] += rows.start
+        unmatched.append(results[-1].unmatched + rows.start)
+    return Rows(dataset, layout, targets, *_joined(results), np.concatenate(unmatched))
 
 
-def _joined(parts: Any) -> list[Array]:
-    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+def _joined(results: list[Assignment]) -> tuple[list[Level], list[Slots]]:
+    """Empties the list as it copies, so that the rows are never in memory twice."""
+    positives, ignored = np.sum([result.counts[:2] for result in results], axis=0).tolist()
+    whole = Assignment(results[0].layout, Counts(positives, ignored, 0, 0))
+    tables: list[Any] = [*whole.levels, *whole.ignored]
+    ends = [*positives, *ignored]
+    while results:
+        result = results.pop()
+        for k, part in enumerate(result.levels + result.ignored):
+            start = ends[k] - len(part.b)
+            for column, values in zip(tables[k], part, strict=True):
+                column[start : ends[k]] = values
+            ends[k] = start
+    return list(whole.levels), list(whole.ignored)

@@ -84,7 +84,8 @@ def what_if(audit: Audit) -> Table:
         [change, share(unmatched, len(audit.sizes)), *(f"{count:,}" for count in positives)]
         for change, unmatched, positives in (now, *audit.what_if)
     ]
-    return Table(["What if", "Unmatched", *level_names(audit.layout.head)], rows)
+    sample = f" (estimated from {audit.what_if_sample:.0%})" * (audit.what_if_sample < 1)
+    return Table([f"What if{sample}", "Unmatched", *level_names(audit.layout.head)], rows)
 
 
 def cause_counts(audit: Audit) -> str:

@@ -1,10 +1,11 @@
 """One pass over a data set that counts positives and slots, and keeps no rows."""
 
-from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from assign_core.analysis.batches import batches, claims, run
+from assign_core.analysis.batches import batches, claims, each, run
 from assign_core.arrays import Array
 from assign_core.formats.dataset import Progress
 from assign_core.layout import Layout
@@ -12,44 +13,47 @@ from assign_core.result import Level
 from assign_core.rules import YoloRule
 
 
-@dataclass(eq=False)
-class Tally:
+class Tally(NamedTuple):
     by_label: Array  # (L, N) int32: positives
-    by_anchor: list[Array]  # for each level, (A,) positives
-    fitting: int = 0  # labels that claim a slot, whether or not they keep it
-    owners: int = 0  # labels that claim a slot that nothing else claims
-    positive_slots: int = 0
-    ignored_slots: int = 0
-    contested_slots: int = 0  # claimed more than once
+    by_anchor: Array  # (L, most A): positives
+    fitting: int  # labels that claim a slot, whether or not they keep it
+    owners: int  # labels that claim a slot that nothing else claims
+    positive_slots: int
+    ignored_slots: int
+    contested_slots: int  # claimed more than once
 
 
 def tally(targets: Array, layout: Layout, progress: Progress) -> Tally:
-    head = layout.head
+    parts = batches(targets)
+    done = each(partial(_of_batch, layout), targets, parts)
+    by_label, *others = zip(*[next(done) for _ in progress(parts, "Assigning")], strict=True)
+    return Tally(np.hstack(by_label), *map(sum, others))
+
+
+def _of_batch(layout: Layout, targets: Array) -> Tally:
+    head, batch = layout.head, targets.copy()
+    batch[:, 0] = image = np.unique(batch[:, 0], return_inverse=True)[1]
+    result = run(batch, layout)
     # Then the rows are the claims, and a second call would only repeat them.
     keeps_all = isinstance(head.rule, YoloRule) and head.collisions == "keep"
-    total = Tally(
-        np.zeros((len(layout.shapes), len(targets)), np.int32),
-        [np.zeros(anchors, np.int64) for anchors in head.anchor_counts],
+    claimed = result if keeps_all else claims(batch, layout)
+
+    owner, distinct, uncontested = np.zeros(len(batch), bool), 0, 0
+    for claim, anchors, grid in zip(claimed.levels, head.anchor_counts, layout.shapes, strict=True):
+        claim = claim if keeps_all else claim._replace(b=image[claim.src])
+        slots, sole = _sole_claims(claim, (anchors, *grid), len(batch))
+        owner[sole] = True
+        distinct, uncontested = distinct + slots, uncontested + len(sole)
+    levels, widest = result.levels, max(head.anchor_counts)
+    return Tally(
+        by_label=np.array([np.bincount(x.src, minlength=len(batch)) for x in levels], np.int32),
+        by_anchor=np.array([np.bincount(x.a, minlength=widest) for x in levels]),
+        fitting=len(batch) - claimed.counts.unmatched,
+        owners=int(owner.sum()),
+        positive_slots=distinct if keeps_all else sum(result.counts.positives),
+        ignored_slots=sum(result.counts.ignored),
+        contested_slots=distinct - uncontested,
     )
-    for rows in progress(batches(targets), "Assigning"):
-        batch = targets[rows].copy()
-        batch[:, 0] = image = np.unique(batch[:, 0], return_inverse=True)[1]
-        result = run(batch, layout)
-        claimed = result if keeps_all else claims(batch, layout)
-        owner = np.zeros(len(batch), bool)
-        for k, (level, claim) in enumerate(zip(result.levels, claimed.levels, strict=True)):
-            anchors = head.anchor_counts[k]
-            total.by_label[k, rows] = np.bincount(level.src, minlength=len(batch))
-            total.by_anchor[k] += np.bincount(level.a, minlength=anchors)
-            claim = claim if keeps_all else claim._replace(b=image[claim.src])
-            distinct, sole = _sole_claims(claim, (anchors, *layout.shapes[k]), len(batch))
-            owner[sole] = True
-            total.contested_slots += distinct - len(sole)
-            total.positive_slots += distinct if keeps_all else len(level.b)
-        total.fitting += len(batch) - claimed.counts.unmatched
-        total.owners += int(owner.sum())
-        total.ignored_slots += sum(result.counts.ignored)
-    return total
 
 
 def _sole_claims(level: Level, shape: tuple[int, ...], labels: int) -> tuple[int, Array]:

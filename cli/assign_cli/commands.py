@@ -20,7 +20,27 @@ def _destination(path: str, *suffixes: str) -> Path:
 @click.command(cls=LabelCommand)
 @click.option("-o", "--output", metavar="FILE.npz", help="Write NumPy arrays to this file.")
 @click.option("--server", metavar="ADDRESS", help="Ask this service, such as 127.0.0.1:50051.")
-def assign(inputs: Inputs, output: str | None, server: str | None) -> None:
+@click.option(
+    "--token",
+    envvar="LABELASSIGN_TOKEN",
+    show_envvar=True,
+    help="The service's bearer token. Prefer the variable: `ps` shows flags.",
+)
+@click.option("--tls", is_flag=True, help="Use TLS, with the public authorities.")
+@click.option("--tls-ca", "ca", metavar="PEM", help="Use TLS, with this authority.")
+@click.option(
+    "--tls-cert", "cert", metavar="PEM", help="This client's certificate, for mutual TLS."
+)
+@click.option("--tls-key", "key", metavar="PEM", help="Its private key.")
+@click.option("--tls-name", "server_name", help="The certificate's name, if not the address.")
+def assign(
+    inputs: Inputs,
+    output: str | None,
+    server: str | None,
+    token: str | None,
+    tls: bool,
+    **certificates: str | None,
+) -> None:
     """Print the rows: which slot must predict which label."""
     import numpy as np
 
@@ -28,14 +48,18 @@ def assign(inputs: Inputs, output: str | None, server: str | None) -> None:
     from assign_core.analysis import assign_dataset
 
     file = _destination(output, ".npz") if output else None
+    tls = tls or any(certificates.values())
+    if tls and server is None:
+        raise BadInput("the --tls options go with --server")
     head, dataset = inputs.head(), inputs.dataset()
     if server is None:
         rows = assign_dataset(dataset, head, inputs.img_size, progress=show.track)
     else:
-        from assign_client import Client, ServiceError
+        from assign_client import TLS, Client, ServiceError
 
+        secure = TLS(**certificates) if tls else None
         try:
-            with Client(server, retries=2) as client:
+            with Client(server, retries=2, tls=secure, token=token) as client:
                 rows = assign_dataset(
                     dataset, head, inputs.img_size, call=client.assign, progress=show.track
                 )

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from assign_core import Head
     from assign_core.formats import Dataset
 
+YOLOV1_INPUT = (448, 448)  # where the preset has its 7 x 7 cells
+
 
 class BadInput(click.ClickException):
     """One line, and an exit code that CI can tell from a failed --fail-above."""
@@ -44,18 +46,27 @@ class Inputs:
     images: str | None
     task: str | None
     as_json: bool
+    size_given: bool  # --img-size
 
     def dataset(self) -> "Dataset":
         from assign_cli.output import track
         from assign_core.formats import read_labels
 
-        return read_labels(
+        dataset = read_labels(
             self.path, sizes=self.sizes, images=self.images, task=self.task, progress=track
         )
+        for model in () if self.size_given else self.model:
+            if (own := _own_input(model)) and own != self.img_size:
+                dataset.notes.append(
+                    "{} trains at --img-size {}x{}; this is at {}x{}.".format(
+                        model, *own, *self.img_size
+                    )
+                )
+        return dataset
 
     def heads(self, read: Callable[..., "Head"] | None = None) -> dict[str, "Head"]:
         """By name. `read` takes the place of `Head.from_file`."""
-        return {model: self._changed(self._head(model, read)) for model in self.model}
+        return {model: self._changed(self._head(model, read), model) for model in self.model}
 
     def head(self, read: Callable[..., "Head"] | None = None) -> "Head":
         if len(self.model) > 1:
@@ -71,14 +82,24 @@ class Inputs:
             raise BadInput("--hyp goes with a model yaml; with a preset, use --anchor-t")
         return Head.preset(model.lower(), **({"strides": self.strides} if self.strides else {}))
 
-    def _changed(self, head: "Head") -> "Head":
-        from assign_core import SizeRatio
+    def _changed(self, head: "Head", model: str) -> "Head":
+        from assign_core import CenterCell, SizeRatio
 
+        if isinstance(head.rule, CenterCell) and not self.strides:
+            # YOLOv1 has a fixed number of cells, which grow with the input.
+            (cells, _), *_ = head.grids(_own_input(model) or YOLOV1_INPUT)
+            head = head.replace(strides=[max(*self.img_size, 1) / cells])
         if self.anchor_t is not None:
             if not isinstance(head.rule, SizeRatio):
                 raise BadInput(f"--anchor-t means nothing to the rule {type(head.rule).__name__}")
             head = head.replace(rule=SizeRatio(self.anchor_t, head.rule.reach))
         return head.replace(rescue=self.rescue, collisions=self.collisions or head.collisions)
+
+
+def _own_input(model: str) -> tuple[int, int] | None:
+    from assign_core.formats import darknet_cfg
+
+    return darknet_cfg.input_size(model) if model.lower().endswith(".cfg") else None
 
 
 def image_size(text: str) -> tuple[int, int]:
@@ -158,6 +179,8 @@ class LabelCommand(click.Command):
         gc.set_threshold(200_000)
         if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may not fit a pipe's encoding
             sys.stdout.reconfigure(errors="backslashreplace")
+        source = ctx.get_parameter_source("img_size")
+        ctx.params["size_given"] = source is not click.core.ParameterSource.DEFAULT
         shared = {field.name: ctx.params.pop(field.name) for field in fields(Inputs)}
         ctx.params["inputs"] = Inputs(**shared)
         try:

@@ -3,21 +3,24 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import click
-import numpy as np
+import orjson
 
+from assign_cli import columns
 from assign_core.analysis import Audit, Explanation, Fit, Rows, summary
 from assign_core.analysis.batches import level_names
 from assign_core.analysis.explanations import LevelSteps
 from assign_core.analysis.steps import size_name
 from assign_core.analysis.summary import Table, printable
 from assign_core.formats.dataset import Dataset, counted, place
+from assign_core.result import Level
 
 SHOWN = 10  # entries of a list in a short report
-MORE = "--report and --json list more"
+ROWS_A_WRITE = 32_768
+ARRAYS = ("targets", "lines", "unmatched", "levels")  # of `Rows.as_json`
 
 
 def track(steps: Sequence[Any], description: str) -> Iterable[Any]:
@@ -34,8 +37,16 @@ def lines(*texts: str, err: bool = False) -> None:
 
 
 def as_json(result: dict[str, Any], dataset: Dataset) -> None:
-    problems = [problem._asdict() for problem in dataset.problems]
-    click.echo(json.dumps(result | {"problems": problems, "notes": dataset.notes}))
+    result = result | {"problems": [p._asdict() for p in dataset.problems], "notes": dataset.notes}
+    # orjson writes arrays without making lists of them. It refuses file names that are not UTF-8,
+    # which json escapes, so that takes the values that hold text.
+    result |= {
+        key: orjson.Fragment(json.dumps(value))
+        for key, value in result.items()
+        if key not in ARRAYS
+    }
+    click.echo(orjson.dumps(result, option=orjson.OPT_SERIALIZE_NUMPY), nl=False)
+    click.echo()
 
 
 def table(data: Table) -> None:
@@ -66,19 +77,25 @@ def rows(result: Rows, *, listed: bool) -> None:
     """Fixed columns, written as they come: a table library is too slow for a million rows."""
     data = result.dataset
     if listed:
-        images = [printable(image) for image in data.images]
-        width = max(5, *map(len, images))
-        start = f"{{:<{width}}} {{:>6}} {{:>5}} {{:>5}} {{:>2}} {{:>4}} {{:>4}}"
-        names = "image line class level a gj gi tx ty gw gh anchor_w anchor_h"
-        lines((start + " {:>9}" * 6).format(*names.split()))
-        template = start + " {:9.4f}" * 6 + "\n"
+        names = [printable(image) for image in data.images]
+        width = max(5, *map(len, names))
+        images = columns.texts(name.ljust(width) for name in names)
+        widths = {"line": 6, "class": 5, "level": 5, "a": 2, "gj": 4, "gi": 4}
+        widths |= dict.fromkeys(("tx", "ty", "gw", "gh", "anchor_w", "anchor_h"), 9)
+        lines(" ".join(["image".ljust(width), *(name.rjust(n) for name, n in widths.items())]))
         for name, level in zip(level_names(result.layout.head), result.levels, strict=True):
-            columns = [level.b, data.lines[level.src], level.tcls, level.a, level.gj, level.gi]
-            columns += [*level.tbox.T, *level.anch.T]
-            for part in np.array_split(np.arange(len(level.b)), 1 + len(level.b) // 10_000):
-                values = zip(*(column[part].tolist() for column in columns), strict=True)
-                text = (template.format(images[b], n, c, name, *rest) for b, n, c, *rest in values)
-                click.echo("".join(text), nl=False)
+            for start in range(0, len(level.b), ROWS_A_WRITE):
+                part = Level(*(column[start : start + ROWS_A_WRITE] for column in level))
+                cells = [
+                    images[part.b],
+                    columns.whole(data.lines[part.src], " {:6}".format),
+                    columns.whole(part.tcls, f" {{:5}} {name:>5}".format),
+                    columns.whole(part.a, " {:2}".format),
+                    *(columns.whole(index, " {:4}".format) for index in (part.gj, part.gi)),
+                    *chain(*map(columns.decimal, [*part.tbox.T, *part.anch.T])),
+                ]
+                sys.stdout.write(columns.joined(cells))
+        sys.stdout.flush()
     warnings(data)
     positives = " / ".join(f"{len(level.b):,}" for level in result.levels)
     labels = counted(len(data.labels), "label")
@@ -136,8 +153,8 @@ def audits(results: Mapping[str, Audit], path: str) -> None:
             if 0 < len(result.by_anchor) <= 2 * SHOWN:
                 table(summary.anchors(result))
         if len(data.labels):
-            options = summary.what_if(result)
-            table(options._replace(columns=[f"What if{under}", *options.columns[1:]]))
+            (title, *others), options = summary.what_if(result)
+            table(Table([title + under, *others], options))
         if result.unused_anchors:
             unused = ", ".join(map(summary.anchor_name, result.unused_anchors))
             lines("", f"Unused anchors{under}: {unused}")
@@ -157,7 +174,7 @@ def _list(title: str, entries: Iterable[str], total: int) -> None:
     if total:
         lines("", title, *(f"  {entry}" for entry in islice(entries, SHOWN)))
     if total > SHOWN:
-        lines(f"  and {total - SHOWN:,} more; {MORE}")
+        lines(f"  and {total - SHOWN:,} more; --report and --json list more")
 
 
 def anchors(fit: Fit, text: str) -> None:
