@@ -13,11 +13,11 @@ from tests.support import SHAPES, YOLOV5, assert_same, random_targets
 
 TARGETS = random_targets(0, 10)
 REQUEST = codec.encode_request(batch_of(TARGETS))
+HOLDING = ("--backend", "torch", "--batch-wait-ms", 1500)  # keeps each request in flight
 
 
 def test_a_full_server_refuses_and_the_client_waits_for_room():
-    holding = ("--backend", "torch", "--batch-wait-ms", 1500)
-    with running(*holding, "--max-requests", 1) as server, channel_to(server) as channel:
+    with running(*HOLDING, "--max-requests", 1) as server, channel_to(server) as channel:
         held = assign_call(channel).future(REQUEST)
         wait_until(lambda: server.metric("labelassign_requests_in_flight"))
         assert assign_call(channel).future(REQUEST).code() is StatusCode.UNAVAILABLE
@@ -25,6 +25,22 @@ def test_a_full_server_refuses_and_the_client_waits_for_room():
             assert_same(client.assign(TARGETS, SHAPES, YOLOV5), assign(TARGETS, SHAPES, YOLOV5))
         assert server.metric("labelassign_overloads_total") > 1
         assert held.code() is StatusCode.OK
+
+
+def test_a_draining_server_finishes_what_it_has_and_takes_no_more():
+    with running(*HOLDING) as server, channel_to(server) as channel:
+        held = assign_call(channel).future(REQUEST)
+        wait_until(lambda: server.metric("labelassign_requests_in_flight"))
+        server.process.terminate()
+        wait_until(lambda: health(server.address) == "NOT_SERVING")
+        # An empty request needs no device, and is invalid for as long as the server takes work.
+        refusal = wait_until(lambda: unavailable(assign_call(channel).future(b"")))
+        assert "the server is shutting down" in refusal
+        assert held.code() is StatusCode.OK
+
+
+def unavailable(call):
+    return call.code() is StatusCode.UNAVAILABLE and call.details()
 
 
 def test_a_message_may_hold_256_batches(server):

@@ -30,6 +30,8 @@ SIZE = (96, 128)
 TARGETS = torch.from_numpy(random_targets(0, 40))
 SIZES = [(64, 64), (96, 160), (160, 96), (100, 75)]
 ONE_OF_EACH_FORM = ["yolov1", "yolov4", "yolov4-csp", "yolov5", "retinanet", "atss", "fcos"]
+ONE_SLOT = Head([[(8, 8)]], (8,), SizeRatio(reach=0))
+ON_ITS_ANCHOR = torch.tensor([[0, 1, 0.25, 0.25, 0.5, 0.5]])  # fills the first of 2 x 2 cells
 
 
 def predictions(size=SIZE, images=4, classes=3, head=YOLOV5):
@@ -273,6 +275,16 @@ def test_a_result_without_a_batch_size_is_checked_by_its_labels():
         DetectionLoss(YOLOV5)(predictions(images=3), made_for(images=None))
 
 
+@pytest.mark.parametrize(("overlap", "numbers"), [(True, [1, 1, 2]), (False, [0, 1, 2])])
+def test_segmentation_by_hand(overlap, numbers):
+    # One label in image 0 and two in image 1, each with one positive.
+    targets = torch.tensor([[image, 0, 0.25, 0.75, 0.5, 0.25] for image in (0, 1, 1)])
+    build_targets = BuildSegmentTargets(ONE_SLOT, overlap=overlap)
+    *_, (masks,), (xywhn,) = build_targets([torch.empty(2, 1, 2, 4, 6)], targets)
+    assert masks.tolist() == numbers
+    assert_identical(xywhn, targets[:, 2:])
+
+
 def test_segmentation_needs_the_targets():
     with pytest.raises(InvalidInput, match=r"pass \(targets, result\)"):
         segment_targets(YOLOV5)(predictions(), made_for())
@@ -293,10 +305,6 @@ def test_complete_iou_by_hand():
     assert complete_iou(a, b).tolist() == pytest.approx(expected, abs=1e-6)
 
 
-ONE_SLOT = Head([[(8, 8)]], (8,), SizeRatio(reach=0))
-ON_ITS_ANCHOR = torch.tensor([[0, 1, 0.25, 0.25, 0.5, 0.5]])  # fills the first of 2 x 2 cells
-
-
 def test_loss_by_hand():
     # Zero logits predict the anchor, mid-cell, and a half for every probability.
     logits = torch.zeros(2, 1, 2, 2, 7, requires_grad=True)
@@ -306,6 +314,12 @@ def test_loss_by_hand():
     loss.backward()
     assert logits.grad[..., 4].flatten().sign().tolist() == [-1] + [1] * 7
     assert logits.grad[0, 0, 0, 0, 5:].sign().tolist() == [1, -1]
+
+
+def test_label_smoothing_moves_both_class_goals():
+    logits = torch.zeros(1, 1, 2, 2, 7, requires_grad=True)
+    DetectionLoss(ONE_SLOT, cls=2, label_smoothing=0.2)([logits], ON_ITS_ANCHOR)[0].backward()
+    assert logits.grad[0, 0, 0, 0, 5:].tolist() == pytest.approx([0.5 - 0.1, 0.5 - 0.9])
 
 
 def test_the_last_label_in_a_slot_sets_its_objectness_goal():
