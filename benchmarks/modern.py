@@ -1,11 +1,7 @@
-"""Max-IoU, ATSS and FCOS against torchvision and mmdet in process: time, then peak memory.
+"""Max-IoU, ATSS and FCOS against torchvision and mmdet in process: time, then peak memory."""
 
-The originals take up to seconds a batch; --batches and --rounds shorten the run.
-"""
-
-import ctypes
-import re
-from pathlib import Path
+import timeit
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +9,7 @@ import torch
 from assign_client import Client
 from assign_core import Head, assign
 from benchmarks.harness import duration, header, options, race, row, versus
+from benchmarks.memory import peak_rise
 from benchmarks.modern_peers import ORIGINALS, pixel_boxes
 from benchmarks.workloads import BATCHES, batches
 from tests.servers import running
@@ -39,21 +36,18 @@ def contenders(name, workload, data, client):
     }
 
 
-def resident(field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def measure(peer, rounds, **ours):
+    """Seconds a call: {name: array}. The original takes up to seconds, so it gets each batch once.
 
-
-def peak_rise(call, count):
-    """The most MiB by which one call raises the resident set. Needs Linux and glibc."""
-    rises = []
-    for i in range(count):
-        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages unseen
-        Path("/proc/self/clear_refs").write_text("5")  # resets VmHWM
-        before = resident("VmRSS")
-        kept = call(i)
-        rises.append(resident("VmHWM") - before)
-        del kept
-    return max(rises)
+    Each round is its share of the batches, and then a sweep of each of ours over all of them.
+    """
+    peer(0)  # warm-up
+    times = {name: [] for name in ("peer", *ours)}
+    for share in np.array_split(range(BATCHES), rounds):
+        times["peer"] += [timeit.timeit(partial(peer, i), number=1) for i in share]
+        for name, seconds in race(ours, BATCHES, 1).items():
+            times[name].extend(seconds)
+    return times
 
 
 def main():
@@ -61,7 +55,6 @@ def main():
         __doc__,
         ("sparse", "mosaic", "dense"),
         presets={"nargs": "+", "default": list(ORIGINALS), "choices": ORIGINALS},
-        batches={"type": int, "default": BATCHES, "choices": range(1, BATCHES + 1), "metavar": "N"},
     )
     torch.set_num_threads(1)
     memory = {}
@@ -70,15 +63,17 @@ def main():
         for name in args.presets:
             for workload in args.workloads:
                 calls = contenders(name, workload, args.data, client)
-                times = race(calls, args.batches, args.rounds)
+                times = measure(rounds=args.rounds, **calls)
                 cells = (versus(times["peer"], times[x]) for x in ("embedded", "remote", "dense"))
                 row(name, workload, duration(np.median(times["peer"])), *cells)
                 if workload == "dense":
-                    kinds = ("peer", "embedded", "dense")
-                    memory[name] = [peak_rise(calls[x], min(args.batches, 4)) for x in kinds]
+                    memory[name] = [
+                        max(peak_rise(partial(calls[x], i)) for i in range(4))
+                        for x in ("peer", "embedded", "dense")
+                    ]
     header("Peak memory on dense", "Original", "Embedded", "With `as_matched_indices`")
     for name, rises in memory.items():
-        row(name, *(f"{rise:.1f} MiB" for rise in rises))
+        row(name, *(f"{rise / 2**20:.1f} MiB" for rise in rises))
 
 
 if __name__ == "__main__":

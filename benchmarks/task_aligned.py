@@ -1,10 +1,7 @@
 """TaskAligned against ultralytics' TaskAlignedAssigner: time and peak memory of one call."""
 
-import ctypes
-import re
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,6 +9,7 @@ import torch
 from assign_core.training import TaskAligned
 from benchmarks import peers  # noqa: F401
 from benchmarks.harness import duration, header, options, race, row, versus
+from benchmarks.memory import peak_rise
 from benchmarks.task_aligned_inputs import trained_like_inputs
 from benchmarks.workloads import batches
 
@@ -44,20 +42,12 @@ def cases(args):
 
 def peak_bytes(call, device):
     """How far one call raises the GPU's allocated memory, or the process's resident memory."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
-        call()
-        return torch.cuda.max_memory_allocated(device) - before
-
-    def high_water():
-        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory unseen (Linux, glibc)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = high_water()
+    if device.type != "cuda":
+        return peak_rise(call)
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_allocated(device)
     call()
-    return high_water() - before
+    return torch.cuda.max_memory_allocated(device) - before
 
 
 def measure(arrays, batch_size, args):
