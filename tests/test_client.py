@@ -1,6 +1,7 @@
 """The clients against real servers."""
 
 import asyncio
+import math
 import pickle
 import random
 import signal
@@ -13,9 +14,17 @@ import numpy as np
 import pytest
 import torch
 
-from assign_client import AsyncClient, Client, ServiceError, ServiceUnavailable, exchange, pool
+from assign_client import (
+    AsyncClient,
+    Client,
+    ServiceError,
+    ServiceUnavailable,
+    exchange,
+    pool,
+    retries,
+)
 from assign_core import InvalidInput, assign
-from tests.servers import free_address, running, wait_until
+from tests.servers import COMMAND, free_address, running, wait_until
 from tests.support import SHAPES, YOLOV5, assert_same, random_targets
 
 SIZES = [0, 1, 30, 2500, 400, 400, 7] * 6
@@ -194,3 +203,56 @@ def test_fallback_says_so_once_and_returns_to_the_server(caplog, monkeypatch):
 
             wait_until(is_back)
     assert ["computing locally" in record.message for record in caplog.records] == [True]
+
+
+def test_dead_addresses_do_not_starve_a_live_one(server):
+    addresses = ",".join([server.address, *(free_address() for _ in range(9))])
+    for fallback in (False, True):
+        before = server.metric("labelassign_requests_total")
+        with Client(addresses, retries=0, fallback=fallback) as client:
+            assert_all_same(client.assign(*pair, YOLOV5) for pair in PAIRS)
+        assert server.metric("labelassign_requests_total") - before == len(PAIRS)
+
+
+def test_a_stream_that_a_restart_ended_costs_no_retry():
+    address = free_address()
+    with Client(address, retries=0) as client:
+        for _ in range(2):
+            with running("--listen", address):
+                assert_same(client.assign(*PAIRS[2], YOLOV5), EXPECTED[2])
+
+
+def test_collecting_a_dropped_pipeline_inside_the_pool_is_no_deadlock(server):
+    with Client(server.address) as client:
+        results = client.assign_many(PAIRS, YOLOV5)
+        next(results)
+        with client._pool()._lock:
+            del results
+        assert_same(client.assign(*PAIRS[2], YOLOV5), EXPECTED[2])
+
+
+def test_a_web_proxy_is_not_used(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://{free_address()}")
+    for name in ("no_proxy", "no_grpc_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with Client(server.address, retries=0) as client:
+        assert_same(client.assign(*PAIRS[2], YOLOV5), EXPECTED[2])
+    assert subprocess.run([*COMMAND, "health", server.address]).returncode == 0
+
+
+def test_a_frozen_server_holds_up_neither_cancellation_nor_fallback(monkeypatch):
+    async def cancel_some(client):
+        calls = (client.assign(*pair, YOLOV5) for pair in PAIRS)
+        for work in (asyncio.gather(*calls), collect(client.assign_many(PAIRS, YOLOV5), [])):
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(work, 0.2)
+
+    with running() as server:
+        server.process.send_signal(signal.SIGSTOP)
+        client = AsyncClient(server.address, timeout=200)
+        asyncio.run(cancel_some(client))
+        wait_until(lambda: not client._pool()._open, 2.5)  # before any try would time out
+
+        monkeypatch.setattr(retries, "PATIENCE_S", 0.1)
+        with Client(server.address, timeout=math.inf, fallback=True) as client:
+            assert_all_same(client.assign_many(PAIRS, YOLOV5))

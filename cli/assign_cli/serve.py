@@ -45,7 +45,7 @@ def health(address: str) -> None:
     from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
     from grpc_health.v1.health_pb2_grpc import HealthStub
 
-    with grpc.insecure_channel(address) as channel:
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             status = HealthStub(channel).Check(HealthCheckRequest(), timeout=2).status
         except grpc.RpcError as error:

@@ -54,12 +54,11 @@ class _Base:
         pid = os.getpid()  # a forked child gets streams of its own
         return self._pools.get(pid) or self._pools.setdefault(pid, Pool(self._options))
 
-    def _assign(
+    def _exchange(
         self, targets: Any, shapes: Any, head: Head, batch_size: int | None, image_size: Any
-    ) -> Assignment:
+    ) -> Exchange:
         layout = layout_for(head, shapes, image_size, batch_size)
-        (answer,) = Exchange(self._pool(), [Batch(host_targets(targets), layout)]).finish()
-        return result_for(answer, targets)
+        return Exchange(self._pool(), [Batch(host_targets(targets), layout)])
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_options": self._options, "_pools": {}}
@@ -80,7 +79,8 @@ class Client(_Base):
         batch_size: int | None = None,
         image_size: Any = None,
     ) -> Assignment:
-        return self._assign(targets, shapes, head, batch_size, image_size)
+        exchange = self._exchange(targets, shapes, head, batch_size, image_size)
+        return result_for(exchange.finish()[0], targets)
 
     def assign_many(
         self,
@@ -103,11 +103,14 @@ class Client(_Base):
                     error = stop
                     break
                 if full:
-                    yield from pipeline.pop()
+                    yield from self._results(*pipeline.pop())
             while pipeline.flush():
-                yield from pipeline.pop()
+                yield from self._results(*pipeline.pop())
             if not isinstance(error, StopIteration):
                 raise error
+
+    def _results(self, exchange: Exchange, given: list[Any]) -> Iterator[Assignment]:
+        return map(result_for, exchange.finish(), given)
 
     def close(self) -> None:
         self._pool().close()
@@ -120,7 +123,7 @@ class Client(_Base):
 
 
 class AsyncClient(_Base):
-    """Client's methods for asyncio. The waits run in the event loop's default executor."""
+    """Client's methods for asyncio. Calls wait in threads of its own, and can be cancelled."""
 
     async def assign(
         self,
@@ -131,7 +134,8 @@ class AsyncClient(_Base):
         batch_size: int | None = None,
         image_size: Any = None,
     ) -> Assignment:
-        return await asyncio.to_thread(self._assign, targets, shapes, head, batch_size, image_size)
+        exchange = self._exchange(targets, shapes, head, batch_size, image_size)
+        return next(await self._results(exchange, [targets]))
 
     async def assign_many(
         self,
@@ -150,13 +154,23 @@ class AsyncClient(_Base):
                     error = stop
                     break
                 if full:
-                    for result in await asyncio.to_thread(pipeline.pop):
+                    for result in await self._results(*pipeline.pop()):
                         yield result
             while pipeline.flush():
-                for result in await asyncio.to_thread(pipeline.pop):
+                for result in await self._results(*pipeline.pop()):
                     yield result
             if not isinstance(error, StopAsyncIteration):
                 raise error
+
+    async def _results(self, exchange: Exchange, given: list[Any]) -> Iterator[Assignment]:
+        waiting = self._pool().threads.submit(exchange.finish)
+        try:
+            return map(result_for, await asyncio.wrap_future(waiting), given)
+        except asyncio.CancelledError:
+            if waiting.cancel():
+                exchange.abandon()
+            exchange.cancel()
+            raise
 
     async def close(self) -> None:
         self._pool().close()

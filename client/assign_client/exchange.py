@@ -2,7 +2,6 @@
 
 import logging
 import math
-import random
 import threading
 import time
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from grpc import StatusCode
 
 from assign_client.errors import ServiceError, ServiceUnavailable
 from assign_client.pool import Pool
+from assign_client.retries import Retries
 from assign_client.stream import Stream
 from assign_core import Assignment, InvalidInput, assign
 from assign_proto import codec
@@ -20,11 +20,6 @@ from assign_proto.codec import Batch, Failure
 
 log = logging.getLogger("labelassign")
 
-# A proxy answers pings for a frozen server, so a late reply is a failure too. The wait doubles
-# with each try, in case the server is only slow.
-PATIENCE_S, PATIENCE_A_LABEL_S = 3.0, 4e-5
-FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.05, 2.0
-FALLBACK_RETRIES = 2
 PROBE_S = 1.0
 # Any other end of a stream may be the network's or a proxy's doing, and is retried.
 FINAL = (
@@ -36,97 +31,97 @@ FINAL = (
 
 
 class Exchange:
-    """Sends when built; `finish` waits, and resends what is left unanswered."""
+    """`finish` sends the batches if `start` has not, waits, and resends what goes unanswered."""
 
-    def __init__(self, pool: Pool, batches: Sequence[Batch], *, probe: bool = False) -> None:
+    def __init__(self, pool: Pool, batches: Sequence[Batch]) -> None:
         self._pool, self._batches = pool, batches
         self._stream: Stream | None = None
-        if probe or not pool.down:
-            self._send(batches)
+        self._cancelled = False
+
+    def start(self) -> None:
+        if not self._pool.down:
+            self._send(self._batches)
 
     def finish(self) -> list[Assignment | Exception]:
         """Each batch's result, or its own error."""
-        if self._stream is not None:
-            try:
-                return self._answers()
-            except ServiceUnavailable as error:
-                if not self._pool.options.fallback:
-                    raise
-                _report_outage(self._pool, self._batches[0], error)
+        try:
+            if not self._pool.down:
+                return self.from_server()
+        except ServiceUnavailable as error:
+            if not self._pool.options.fallback:
+                raise
+            _report_outage(self._pool, self._batches[0], error)
+        self.abandon()
         return [_local(batch) for batch in self._batches]
 
-    def abandon(self) -> None:
-        if self._stream is not None:
-            self._pool.discard(self._stream)
-            self._stream = None
+    def cancel(self) -> None:
+        """From another thread: make `finish` raise soon."""
+        self._cancelled = True
+        if stream := self._stream:
+            stream.cancel()
 
-    def _send(self, batches: Sequence[Batch]) -> None:
+    def abandon(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            self._pool.discard(stream)
+
+    def from_server(self) -> list[Assignment | Exception]:
+        try:
+            return self._answers()
+        except DecodeError as error:
+            raise ServiceError(f"the server sent a malformed reply: {error}") from None
+        finally:
+            self.abandon()
+
+    def _send(self, batches: Sequence[Batch], *, retry: bool = False) -> Stream:
         message = codec.encode_stream_request(batches)
-        self._stream = self._pool.take()
-        self._stream.send(message)
+        self._stream = stream = self._pool.take(spread=not retry)
+        stream.send(message)
+        return stream
 
     def _answers(self) -> list[Assignment | Exception]:
-        options, batches = self._pool.options, self._batches
-        start = time.monotonic()
-        deadline = start + options.timeout
-        patience = PATIENCE_S + PATIENCE_A_LABEL_S * sum([len(b.targets) for b in batches])
-        retries = min(options.retries, FALLBACK_RETRIES) if options.fallback else options.retries
+        batches = self._batches
+        stream = self._stream or self._send(batches)
+        retries = Retries(self._pool.options, sum([len(batch.targets) for batch in batches]))
         answers: dict[int, Assignment | Exception] = {}
-        waiting, tries, outages = list(range(len(batches))), 0, 0
-        while True:
-            wait = patience * 2 ** min(outages, 10) if outages < retries else math.inf
-            outcomes = self._receive(batches, min(time.monotonic() + wait, deadline))
+        waiting = list(range(len(batches)))
+        while not self._cancelled:
+            reused, outcomes = stream.answered, self._receive(stream, batches, retries.deadline())
             if isinstance(outcomes, Failure):
-                failure, outages = outcomes, outages + 1
-            else:  # a server that is only busy is waited for until the deadline
+                pause = retries.pause_after(outcomes, busy=False, reused=reused)
+            else:
                 for i, outcome in zip(waiting, outcomes, strict=True):
                     if isinstance(outcome, Assignment):
                         answers[i] = outcome
                     elif outcome.code is StatusCode.UNAVAILABLE:
-                        failure = outcome
+                        refusal = outcome
                     else:
-                        answers[i] = _error(outcome, options.address)
+                        answers[i] = _error(outcome, stream.address)
                 if len(answers) == len(self._batches):
+                    self._stream = None
+                    self._pool.give_back(stream)
                     return [answers[i] for i in range(len(answers))]
                 waiting = [i for i in waiting if i not in answers]
-
-            pause = min(FIRST_BACKOFF_S * 2 ** min(tries, 10), MAX_BACKOFF_S) if tries else 0
-            pause *= random.SystemRandom().uniform(0.8, 1.2)
-            tries += 1
-            if outages > retries or time.monotonic() + pause >= deadline:
-                raise ServiceUnavailable(
-                    f"no answer from {options.address} after {tries} tries in "
-                    f"{time.monotonic() - start:.1f} s; is `labelassign serve` running there? "
-                    f"The last ended with {failure.code.name}: {failure.message}"
-                )
+                self._pool.avoid(stream.address, 0)  # another replica may have room
+                pause = retries.pause_after(refusal, busy=True, reused=False)
+            self.abandon()
             time.sleep(pause)
             batches = [self._batches[i] for i in waiting]
-            self._send(batches)
+            stream = self._send(batches, retry=True)
+        raise ServiceError("the call was cancelled")
 
-    def _receive(self, batches: Sequence[Batch], deadline: float) -> list[codec.Outcome] | Failure:
-        """One try. Afterwards the stream is back in the pool, or closed."""
-        stream, pool = self._stream, self._pool
-        assert stream is not None
+    def _receive(
+        self, stream: Stream, batches: Sequence[Batch], deadline: float
+    ) -> list[codec.Outcome] | Failure:
         start, stream.deadline = time.monotonic(), deadline
-        try:
-            reply = stream.receive()
-            stream.deadline = math.inf
-            if isinstance(reply, Failure):
-                if reply.code in FINAL or "larger than max" in reply.message:
-                    raise _error(reply, stream.address)
-                pool.avoid(stream.address, time.monotonic() - start)
-                return reply
-            outcomes = codec.decode_stream_response(reply, batches)
-            if any(type(x) is Failure and x.code is StatusCode.UNAVAILABLE for x in outcomes):
-                pool.avoid(stream.address, 0)  # another replica may have room
-            else:
-                self._stream = None
-                pool.give_back(stream)
-            return outcomes
-        except DecodeError as error:
-            raise ServiceError(f"{stream.address} sent a malformed reply: {error}") from None
-        finally:
-            self.abandon()
+        reply = stream.receive()
+        stream.deadline = math.inf
+        if not isinstance(reply, Failure):
+            return codec.decode_stream_response(reply, batches)
+        if self._cancelled or reply.code in FINAL or "larger than max" in reply.message:
+            raise _error(reply, stream.address)
+        self._pool.avoid(stream.address, time.monotonic() - start)
+        return reply
 
 
 def _error(failure: Failure, address: str) -> Exception:
@@ -162,7 +157,7 @@ def _report_outage(pool: Pool, batch: Batch, error: Exception) -> None:
         while not pool.closed:
             time.sleep(PROBE_S)
             try:
-                Exchange(pool, empty, probe=True)._answers()
+                Exchange(pool, empty).from_server()
             except ServiceUnavailable:
                 continue
             except ServiceError:  # a server answered, and the next call will raise what it said

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 
@@ -56,7 +57,7 @@ class Options:
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
             raise InvalidInput("token must be printable ASCII, with no spaces or line ends")
 
-    @property
+    @cached_property
     def addresses(self) -> list[str]:
         if self.address.startswith(("ipv4:", "ipv6:")):  # gRPC's own lists
             return [self.address]

@@ -2,7 +2,6 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 from assign_client.exchange import Exchange
@@ -17,7 +16,7 @@ MESSAGE_BATCHES, MESSAGE_LABELS = 8, 4000
 
 
 class Pipeline:
-    """Only `pop` blocks, so the blocking and the asyncio client can both drive it."""
+    """Nothing here blocks, so the blocking and the asyncio client can both drive it."""
 
     def __init__(self, pool: Pool, head: Head, image_size: Any, batch_size: int | None) -> None:
         self._pool, self._head, self._sizes = pool, head, (image_size, batch_size)
@@ -41,14 +40,14 @@ class Pipeline:
     def flush(self) -> bool:
         """Send the batches that wait for company. True if there is anything to `pop`."""
         if self._group:
-            self._sent.append((Exchange(self._pool, self._group), self._given))
+            self._sent.append((exchange := Exchange(self._pool, self._group), self._given))
             self._group, self._given = [], []
+            exchange.start()
         return bool(self._sent)
 
-    def pop(self) -> Iterator[Assignment]:
-        """Wait for the oldest message. Iterating gives its results, and raises at a bad batch."""
-        exchange, given = self._sent.popleft()
-        return map(result_for, exchange.finish(), given)
+    def pop(self) -> tuple[Exchange, list[Any]]:
+        """The oldest message, for the caller to finish, and the targets that were given for it."""
+        return self._sent.popleft()
 
     def close(self) -> None:
         while self._sent and os.getpid() == self._pid:  # a forked child may collect its copy

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections import Counter, deque
+from concurrent.futures import ThreadPoolExecutor
 
 from assign_client.errors import ServiceError
 from assign_client.options import Options
@@ -13,6 +14,7 @@ from assign_client.stream import Stream
 IDLE_S = 10.0  # an unused stream closes after this long
 RENEW_S = 30.0  # a used one about this often, so that new replicas get work
 TICK_S = 0.05
+ASYNC_CALLS = 16  # that wait at once, each on a connection
 
 # Not the shared generator: using it would change the seeded augmentations of a training run.
 _random = random.SystemRandom()
@@ -26,21 +28,22 @@ class Pool:
         self.options = options
         self.closed = False
         self.down = False  # under fallback: no server answers
-        self._lock = threading.Lock()
+        self.threads = ThreadPoolExecutor(ASYNC_CALLS, "labelassign")  # start only when used
+        self._lock = threading.RLock()  # collecting a dropped assign_many can re-enter
         self._open: set[Stream] = set()
         self._idle: deque[tuple[Stream, float]] = deque()  # with the time that each came back
         self._counts: Counter[str] = Counter()
         self._avoid_until = dict.fromkeys(options.addresses, 0.0)
         self._watching = False
 
-    def take(self) -> Stream:
-        """A stream for the caller alone. Calls take turns over all addresses that are well."""
+    def take(self, *, spread: bool) -> Stream:
+        """A stream for the caller alone. `spread` puts an address without one before idle ones."""
         with self._lock:
             if self.closed:
                 raise ServiceError("the client is closed")
             now = time.monotonic()
             well = [address for address, until in self._avoid_until.items() if until <= now]
-            if self._idle and all(map(self._counts.get, well)):
+            if self._idle and (not spread or all(map(self._counts.get, well))):
                 return self._idle.popleft()[0]
             if well:
                 address = min(_random.sample(well, len(well)), key=self._counts.__getitem__)
@@ -94,7 +97,7 @@ class Pool:
         with self._lock:
             while self._idle and self._idle[0][1] + IDLE_S <= now:
                 stale.append(self._idle.popleft()[0])
-            for stream in self._open:
+            for stream in list(self._open):
                 if stream.deadline <= now:
                     stream.cancel()
         for stream in stale:

@@ -15,6 +15,7 @@ import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
 from assign_client.errors import ServiceError
+from assign_client.forks import between_forks
 from assign_client.options import Options
 from assign_proto.codec import SERVICE, Failure, status_code
 
@@ -23,6 +24,7 @@ _SHUFFLE = {"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": True}}
 _CHANNEL_OPTIONS = {
     "grpc.max_receive_message_length": -1,
     "grpc.enable_channelz": 0,
+    "grpc.enable_http_proxy": 0,  # http_proxy is meant for the web, and would catch loopback too
     # Connections shared between channels would be shared with a forked child too.
     "grpc.use_local_subchannel_pool": 1,
     # Each new connection resolves the name again and picks one of its addresses at random.
@@ -46,6 +48,9 @@ _OPEN: dict["Stream", int] = {}
 class Stream:
     """Carries one message at a time. Only `cancel` may be called by other than its holder."""
 
+    _call: Any = None
+
+    @between_forks
     def __init__(self, address: str, options: Options, renew_at: float) -> None:
         if not _FORK_SAFE and set(_OPEN.values()) - {os.getpid()}:
             raise ServiceError(
@@ -54,6 +59,7 @@ class Stream:
                 "parent's client first, or start workers with multiprocessing_context='spawn'"
             )
         self.address, self.renew_at = address, renew_at
+        self.answered = False
         self.deadline = math.inf  # when the pool's watchdog should cancel it
         settings = list(_CHANNEL_OPTIONS.items())
         self._channel: Any
@@ -78,12 +84,14 @@ class Stream:
             propagation, _METHOD, None, None, metadata, None, operations
         )
 
+    @between_forks
     def send(self, message: bytes) -> None:
         """Returns at once; gRPC's own threads send it, and read the reply."""
         operations = (cygrpc.SendMessageOperation(message, 0), cygrpc.ReceiveMessageOperation(0))
         if self._call.operate(operations, "answered"):
             self._due.add("answered")
 
+    @between_forks
     def receive(self) -> bytes | Failure:
         """Waits for the reply, or for the reason why the stream ended."""
         while "answered" in self._due:
@@ -91,6 +99,7 @@ class Stream:
             if event.tag == "answered":
                 reply: bytes | None = event.batch_operations[1].message()
                 if reply is not None:
+                    self.answered = True
                     return reply
         while self._due:
             self._next_event()
@@ -99,7 +108,8 @@ class Stream:
     def _next_event(self) -> Any:
         try:
             event = self._call.next_event()
-        except BaseException:  # Ctrl-C: grpcio has freed the call
+        except BaseException:  # Ctrl-C: an event may be lost, so none can be waited for
+            self.interrupt()
             self._due.clear()
             raise
         self._due.remove(event.tag)
@@ -107,13 +117,17 @@ class Stream:
             self._failure = Failure(status_code(status.code()), status.details())
         return event
 
-    def cancel(self) -> None:
+    def interrupt(self) -> None:
         """Makes `receive` return."""
-        self._call.cancel(cygrpc.StatusCode.deadline_exceeded, "no answer in time")
+        if self._call:
+            self._call.cancel(cygrpc.StatusCode.deadline_exceeded, "no answer in time")
 
+    cancel = between_forks(interrupt)
+
+    @between_forks
     def close(self) -> None:
         if self._due:
-            self.cancel()
+            self.interrupt()
         while self._due:
             self._next_event()
         self._channel.close()
