@@ -85,6 +85,13 @@ def regions(buffer: Array, counts: Counts) -> Regions:
     return Regions(indices.reshape(6, m), *as_boxes(buffer, 6 * m, m), unmatched, images, slots)
 
 
+class Rows(NamedTuple):
+    """A result whose parts are views of a larger buffer. It is enough to write a reply from."""
+
+    counts: Counts
+    regions: Regions
+
+
 class Assignment:
     """Which slots must predict which labels: NumPy arrays or torch tensors, as the targets were.
 

@@ -35,7 +35,8 @@ def measure(workload, args, device):
     if workload != "huge":  # from host to host, as in the server
         many = [(arrays[i % len(arrays)], layout_for(HEAD, SHAPES)) for i in range(MERGED)]
         for result, targets in zip(run_many(many, device, Limits()), tensors, strict=False):
-            assert_exact(result.to(device), peer(preds, targets))
+            alone = assign(targets, preds, HEAD, backend="torch").numpy()
+            assert all(map(np.array_equal, result.regions, alone.regions))
         passes = race({"pass": lambda _: run_many(many, device, Limits())}, 1, args.rounds)
         merged = versus(times["peer"], passes["pass"] / MERGED)
     row(workload, duration(np.median(times["peer"])), versus(times["peer"], times["ours"]), merged)

@@ -201,6 +201,14 @@ def test_auto_gives_a_device_only_the_sizes_at_which_it_wins(monkeypatch, wins_f
     assert worker.takes(batch_of(random_targets(0, 64_000), SHAPES, YOLOV5)) == (least < math.inf)
 
 
+def test_a_gpu_that_torch_cannot_use_is_skipped_by_auto_and_an_error_if_asked_for():
+    missing = f"cuda:{devices.gpu_count()}"
+    assert devices.worthwhile([missing], Settings()) == {}
+    asked = Settings(device=missing)
+    with pytest.raises(StartupError, match=f"cannot use {missing}"):
+        selfcheck.start_devices(devices.worthwhile([missing], asked), asked, Limits(), print)
+
+
 @pytest.mark.parametrize(
     ("gpus", "has_torch", "settings", "expected"),
     [

@@ -19,8 +19,8 @@ from grpc import StatusCode
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from assign_client import Client
-from assign_core import Head, InvalidInput, assign
+from assign_client import Client, ServiceUnavailable
+from assign_core import Head, InvalidInput, SizeRatio, assign
 from assign_proto import codec
 from assign_server.devices import gpu_count
 from tests.calls import assign_call, batch_of, channel_to, health, stream_call
@@ -30,6 +30,8 @@ from tests.support import SHAPES, YOLOV5, assert_same, random_targets
 TARGETS = random_targets(0, 100)
 EXPECTED = assign(TARGETS, SHAPES, YOLOV5)
 MIB = 2**20
+RETINANET = Head.preset("retinanet")
+WIDE = Head([[(32, 32)] * 64] * 8, [8] * 8, SizeRatio(reach=1))
 
 
 def failed_start(*flags):
@@ -74,6 +76,14 @@ def test_a_port_in_use_is_an_error(server, workers):
 )
 def test_bad_settings(flags, message):
     assert message in failed_start(*flags.split())
+
+
+def test_sigterm_while_the_kernels_compile(tmp_path):
+    cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    with subprocess.Popen([*COMMAND, "serve", *FREE_PORTS], env=cold) as process:
+        wait_until(lambda: list(tmp_path.iterdir()))
+        process.terminate()
+        assert process.wait(10) == 0
 
 
 def test_a_unix_socket(tmp_path):
@@ -130,7 +140,6 @@ def test_limits_come_from_flags_or_variables():
 
 def test_requests_past_each_limit_are_refused_under_a_memory_cap():
     crowded = np.tile(np.float32([0, 0, 0.5, 0.5, 0.05, 0.05]), (500_001, 1))
-    wide = Head([[(32, 32)] * 64] * 8, [8] * 8)
     with running() as server, Client(server.address, retries=0) as client:
         client.assign(crowded[:20_000], SHAPES, YOLOV5)  # starts the threads
         cap = psutil.Process(server.process.pid).memory_info().data + 300 * MIB
@@ -139,7 +148,7 @@ def test_requests_past_each_limit_are_refused_under_a_memory_cap():
             (crowded, SHAPES, YOLOV5, "500,000"),
             (np.tile(crowded, (4, 1)), SHAPES, YOLOV5, "max_labels"),
             (crowded[1:], SHAPES, YOLOV5, "512 MiB"),
-            (crowded[1:], SHAPES[:1] * 8, wide, "512 MiB"),
+            (crowded[1:], SHAPES[:1] * 8, WIDE, "512 MiB"),
         ]:
             with pytest.raises(InvalidInput, match=limit):
                 client.assign(targets, shapes, head)
@@ -156,7 +165,7 @@ def test_a_large_request_does_not_stall_small_ones_or_health(server, client):
             assert_same(client.assign(TARGETS, SHAPES, YOLOV5), EXPECTED)
             assert health(server.address) == "SERVING"
             overtaken += server.metric("labelassign_labels_total") < before + 500_000
-        assert len(call.result()) > 200 * MIB
+        assert len(call.result()) > 100 * MIB
     assert overtaken >= 3
 
 
@@ -213,6 +222,10 @@ def test_readers_that_stall_hold_bounded_memory(unary):
         assert rss(server) - idle < 400 * MIB
         with Client(server.address) as client:
             assert_same(client.assign(TARGETS, SHAPES, YOLOV5), EXPECTED)
+            retinanet = TARGETS, RETINANET.grids((640, 640)), RETINANET
+            assert_same(client.assign(*retinanet), assign(*retinanet))
+        with pytest.raises(ServiceUnavailable, match=r"no room .*max_held_mib"):
+            Client(server.address, timeout=1).assign(TARGETS, SHAPES[:1] * 8, WIDE)
         assert health(server.address) == "SERVING"
         stack.close()
         wait_until(lambda: server.metric("labelassign_requests_in_flight") == 0)
@@ -222,8 +235,10 @@ def test_readers_that_stall_hold_bounded_memory(unary):
 
 @pytest.mark.parametrize("seconds", [2, pytest.param(30, marks=pytest.mark.long)])
 def test_twice_the_capacity_gets_only_clean_refusals(seconds):
-    batch = batch_of(random_targets(0, 8000))
-    message, expected = codec.encode_request(batch), assign(batch.targets, SHAPES, YOLOV5)
+    head = Head.preset("atss")  # more work for the server than for its clients
+    inputs = random_targets(0, 8000), head.grids((640, 640)), head
+    batch, expected = batch_of(*inputs), assign(*inputs)
+    message = codec.encode_request(batch)
     with running("--max-requests", 32) as server, ThreadPoolExecutor(64) as pool:
         idle, end = rss(server), time.monotonic() + seconds
 

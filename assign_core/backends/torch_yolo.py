@@ -28,7 +28,7 @@ from assign_core.checks import (
 from assign_core.collisions import KEEP, precedence
 from assign_core.errors import InvalidInput
 from assign_core.layout import CACHED_LAYOUTS, Layout
-from assign_core.result import Assignment, Counts, regions
+from assign_core.result import Assignment, Counts, Regions, Rows, regions
 from assign_core.rules.yolo import STEPS, YOLO_RULES, cell, neighbours
 
 MAX_BATCHES = 512  # in a pass: a slot's key has ten bits for its batch
@@ -37,6 +37,7 @@ MAX_BATCHES = 512  # in a pass: a slot's key has ten bits for its batch
 def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
     if is_tensor(targets) and not targets.is_cpu and not targets.is_complex():
         labels = six_columns(targets.detach())
+        labels = labels.float() if labels.element_size() < 4 else labels
     else:
         labels = torch.tensor(host_targets(targets))
     limits.check_labels(len(labels))
@@ -55,11 +56,11 @@ def pass_key(layout: Layout) -> tuple[object, ...]:
 
 def run_many(
     batches: Sequence[tuple[Array, Layout]], device: torch.device, limits: Limits
-) -> list[Assignment | InvalidInput]:
+) -> list[Rows | InvalidInput]:
     """One pass over (float32 NumPy targets, layout) pairs of one `pass_key`.
 
-    Each gets the NumPy result, or the error, that it would get alone. There is one copy up and
-    one down, through pinned memory.
+    Each gets the NumPy rows, or the error, that it would get alone. There is one copy up and one
+    down, through pinned memory, and the rows are views of the latter.
     """
     targets, layouts = zip(*batches, strict=True)
     owners = np.arange(len(batches), dtype=np.float32).repeat([len(x) for x in targets])
@@ -70,27 +71,27 @@ def run_many(
     np.concatenate([part.ravel() for part in (*targets, tables, owners)], out=up.numpy())
     labels, table, owner = up.to(device, non_blocking=True).split_with_sizes(sizes)
 
-    merged = _Pass(labels.view(-1, 6), table.view(tables.shape), owner.long(), layouts)
+    several = owner.long() if len(batches) > 1 else None
+    merged = _Pass(labels.view(-1, 6), table.view(tables.shape), several, layouts)
     outcomes = merged.count(targets, limits)
     good = [counts for counts in outcomes if isinstance(counts, Counts)]
     rows, unmatched = sum(sum(c.positives) for c in good), sum(c.unmatched for c in good)
     total = Counts([rows], [0], unmatched, len(owners))
-    down = torch.empty(total.words, dtype=torch.int64, pin_memory=pinned)
-    whole = regions(down.copy_(merged.fill(total)).numpy(), total)
+    down = merged.fill(total)
+    if pinned:
+        down = torch.empty(total.words, dtype=torch.int64, pin_memory=True).copy_(down)
+    indices, tbox, anch, lost, images, ignored = regions(down.numpy(), total)
 
-    results: list[Assignment | InvalidInput] = []
-    row = lost = 0
-    for outcome, layout, (start, end) in zip(outcomes, layouts, _spans(targets), strict=True):
+    results: list[Rows | InvalidInput] = []
+    row = gone = 0
+    for outcome, (start, end) in zip(outcomes, _spans(targets), strict=True):
         if isinstance(outcome, InvalidInput):
             results.append(outcome)
             continue
-        results.append(result := Assignment(layout, outcome))
-        own, span = result.regions, slice(row, row := row + sum(outcome.positives))
-        own.indices[:] = whole.indices[:, span]
-        own.indices[-1] -= start  # src
-        own.tbox[:], own.anch[:] = whole.tbox[span], whole.anch[span]
-        own.unmatched[:] = whole.unmatched[lost : (lost := lost + outcome.unmatched)] - start
-        own.images[:] = whole.images[start:end]
+        span = slice(row, row := row + sum(outcome.positives))
+        labelled = lost[gone : (gone := gone + outcome.unmatched)], images[start:end]
+        own = Regions(indices[:, span], tbox[span], anch[span], *labelled, ignored)
+        results.append(Rows(outcome, own))
     return results
 
 
@@ -106,6 +107,7 @@ def _nonzero(mask: Tensor, count: int) -> Tensor:
     return torch.nonzero_static(mask, size=count)
 
 
+@lru_cache(CACHED_LAYOUTS)
 def _flat_tables(layout: Layout) -> Array:
     settings, grids, anchors, _ = t.tables_for(layout)
     shifts = STEPS * settings[t.REACH]
@@ -242,4 +244,8 @@ class _Pass:
         out.anch[:] = self.anchors[t.GRID_W : t.GRID_H + 1, level * self.width + a, src].T
         out.unmatched[:] = _nonzero(self.unmatched, counts.unmatched)[:, 0]
         out.images[:] = self.labels[0]
+        if self.owner is not None:  # count each batch's labels from its own first
+            first = torch.searchsorted(self.owner, self.owner)
+            for labels in (out.indices[-1], out.unmatched):
+                labels -= first[labels]
         return buffer

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from assign_core import Assignment, InvalidInput
 from assign_core.arrays import Array
 from assign_core.layout import CACHED_LAYOUTS, Layout
-from assign_core.result import INDEX_COLUMNS, Counts, cut
+from assign_core.result import INDEX_COLUMNS, Counts, Rows, cut
 from assign_proto import assign_pb2 as pb
 from assign_proto import wire
 from assign_proto.heads import layout_from_message, layout_to_message
@@ -124,17 +124,16 @@ def split_stream_request(data: bytes) -> list[memoryview]:
     return batches
 
 
-def encode_response(result: Assignment, omit: frozenset[str]) -> Reply:
+def encode_response(result: Assignment | Rows, omit: frozenset[str]) -> Reply:
     counts = result.counts
-    m = sum(counts.positives)
-    indices, tbox, anch, unmatched, _, ignored = cut(result.buffer, m, *counts[2:])
+    indices, tbox, anch, unmatched, _, ignored = result.regions
     arrays = {"positive_counts": np.array(counts.positives, INT32), "tbox": tbox, "anch": anch}
     for i, name in enumerate(INDEX_COLUMNS):
         if name not in omit:
-            arrays[name] = indices[i * m : i * m + m].astype(INT32)
+            arrays[name] = indices[i].astype(INT32)
     if len(unmatched):
         arrays["unmatched"] = unmatched.astype(INT32)
-    if len(ignored):
+    if ignored.size:
         arrays["ignored_counts"] = np.array(counts.ignored, INT32)
         arrays["ignored"] = ignored.astype(INT32)
     parts: wire.Parts = []

@@ -1,5 +1,6 @@
 """The worker that owns a torch device, and merges the batches that wait into passes."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -11,20 +12,28 @@ import torch
 
 from assign_core import Assignment, Limits
 from assign_core.backends import torch_yolo
+from assign_core.result import Rows
 from assign_core.rules import YoloRule
 from assign_proto.codec import Batch
 from assign_server import metrics
 from assign_server.admission import Unavailable, overloaded
+from assign_server.kernel import pairs, run_kernel
 from assign_server.logs import fields, log
 from assign_server.settings import Settings
-from assign_server.workers import pairs, run_kernel
 
 PASS_PAIRS = 2**22  # labels times anchors; a larger batch gets a pass to itself
+HOST_PAIRS = 2 * PASS_PAIRS
+
+
+def use(device: torch.device) -> None:
+    """Make it this thread's GPU; else pinning memory would open a context on GPU 0 too."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
 
 
 class _Job(NamedTuple):
     batch: Batch
-    future: "Future[Assignment]"
+    future: "Future[Assignment | Rows]"
     key: object
     since: float
 
@@ -58,9 +67,12 @@ class DeviceWorker:
         return len(self._queue) + self._running
 
     def takes(self, batch: Batch) -> bool:
-        return isinstance(batch.layout.head.rule, YoloRule) and pairs(batch) >= self.min_pairs
+        # A pass needs memory for every pair. A GPU says when it has run out; the host may not.
+        most = HOST_PAIRS if self.device.type == "cpu" else math.inf
+        yolo = isinstance(batch.layout.head.rule, YoloRule)
+        return yolo and self.min_pairs <= pairs(batch) <= most
 
-    def submit(self, batch: Batch) -> "Future[Assignment]":
+    def submit(self, batch: Batch) -> "Future[Assignment | Rows]":
         """Cancelling the future, as a cancelled or expired call does, drops the batch."""
         job = _Job(batch, Future(), torch_yolo.pass_key(batch.layout), time.perf_counter())
         with self._changed:
@@ -74,6 +86,7 @@ class DeviceWorker:
         return job.future
 
     def _work(self) -> None:
+        use(self.device)
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue)
@@ -86,7 +99,7 @@ class DeviceWorker:
     def _take(self) -> list[_Job]:
         """The oldest job, and all that can share its pass."""
         jobs: list[_Job] = []
-        total = 0
+        total = 0.0
         with self._changed:
             for _ in range(len(self._queue)):
                 job = self._queue.popleft()
@@ -133,11 +146,11 @@ class DeviceWorker:
             return error.with_traceback(None)  # its frames hold the pass's tensors
         metrics.PASS_REQUESTS.labels(self.name).observe(len(jobs))
         metrics.PASS_LABELS.labels(self.name).observe(sum(len(x) for x, _ in batches))
-        metrics.BATCHES.labels(self.name).inc(sum(isinstance(x, Assignment) for x in results))
+        metrics.BATCHES.labels(self.name).inc(sum(isinstance(x, Rows) for x in results))
         if self.device.type == "cuda":
             metrics.GPU_MEMORY.labels(self.name).set(torch.cuda.memory_reserved(self.device))
         for job, result in zip(jobs, results, strict=True):
-            if isinstance(result, Assignment):
+            if isinstance(result, Rows):
                 job.future.set_result(result)
             else:
                 job.future.set_exception(result)

@@ -1,10 +1,12 @@
-"""Which devices the settings ask for. Finding out does not import torch."""
+"""Which devices a server uses. Finding out does not import torch into this process."""
 
 import ctypes
+import multiprocessing
 import re
+from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 
-from assign_server.logs import log
+from assign_server.logs import fields, log
 from assign_server.settings import Settings, StartupError
 
 
@@ -49,3 +51,22 @@ def devices_by_worker(settings: Settings) -> list[list[str]]:
     if (asked or backend == "torch") and workers > len(gpus):
         raise StartupError(f"--workers {workers} is more than the {len(gpus)} GPU(s) to own")
     return [gpus[i::workers] for i in range(workers)]
+
+
+def worthwhile(names: list[str], settings: Settings) -> dict[str, float]:
+    """The devices to start, each with the least work (labels times anchors) that it should get."""
+    if not (names and settings.device == settings.backend == "auto"):
+        return dict.fromkeys(names, 0)
+    # In a process of its own, so that a GPU that is not used keeps no memory of ours.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        verdicts = dict(zip(names, process.map(_trial, names), strict=True))
+    for name, verdict in verdicts.items():
+        if isinstance(verdict, str):
+            log.info("not using a GPU", extra=fields(device=name, reason=verdict))
+    return {name: least for name, least in verdicts.items() if not isinstance(least, str)}
+
+
+def _trial(name: str) -> float | str:
+    from assign_server.selfcheck import trial
+
+    return trial(name)

@@ -19,6 +19,7 @@ from assign_core.presets import PRESETS
 from assign_proto.codec import SERVICE
 from assign_server import metrics, security
 from assign_server.admission import Admission
+from assign_server.devices import worthwhile
 from assign_server.logs import fields, log
 from assign_server.service import Service
 from assign_server.settings import Settings, StartupError
@@ -35,7 +36,7 @@ def run(settings: Settings, devices: list[str], on_ready: Callable[[dict[str, An
     _keep_freed_memory()
     warm_up()  # the port opens only once every kernel is loaded
     metrics.start_at_zero()
-    return uvloop.run(_serve(settings, devices, on_ready))
+    return uvloop.run(_serve(settings, worthwhile(devices, settings), on_ready))
 
 
 def warm_up() -> None:
@@ -67,7 +68,7 @@ def _grpc_options(settings: Settings) -> list[tuple[str, int]]:
 
 
 async def _serve(
-    settings: Settings, names: list[str], on_ready: Callable[[dict[str, Any]], None]
+    settings: Settings, wanted: dict[str, float], on_ready: Callable[[dict[str, Any]], None]
 ) -> int:
     loop = asyncio.get_running_loop()
     exit_code: asyncio.Queue[int] = asyncio.Queue()
@@ -79,10 +80,10 @@ async def _serve(
 
     limits = Limits(max_labels=settings.max_labels, max_reply_bytes=settings.max_reply_mib * 2**20)
     devices: list[DeviceWorker] = []
-    if names:
+    if wanted:
         from assign_server.selfcheck import start_devices
 
-        devices = start_devices(names, settings, limits, on_broken)
+        devices = start_devices(wanted, settings, limits, on_broken)
     admission = Admission(settings)
     service = Service(Workers(limits, admission, devices), admission, settings.max_streams)
     status = health.aio.HealthServicer()
@@ -127,12 +128,9 @@ async def _listen(settings: Settings, service: Service, status: Any) -> list[grp
 
 def _describe(devices: list["DeviceWorker"]) -> dict[str, Any]:
     """Which device does which work."""
-    used = {}
-    for device in devices:
-        if device.min_pairs == 0:
-            used[device.name] = "the YOLO rules"
-        elif device.min_pairs < float("inf"):
-            used[device.name] = f"the YOLO rules, from {device.min_pairs:,} labels times anchors"
-        else:
-            used[device.name] = "nothing: the CPU kernel was faster at every size"
+    used = {
+        device.name: "the YOLO rules"
+        + (f", from {device.min_pairs:,} labels times anchors" if device.min_pairs else "")
+        for device in devices
+    }
     return {**used, "cpu": "the rest" if used else "everything"}

@@ -9,36 +9,44 @@ from itertools import product
 import numpy as np
 import torch
 
-from assign_core import Assignment, Head, Limits, SizeRatio
+from assign_core import Head, Limits, SizeRatio
 from assign_core.arrays import Array
 from assign_core.backends import numba_yolo, torch_yolo
 from assign_core.collisions import POLICIES
 from assign_core.layout import Layout, layout_for
-from assign_server.batching import DeviceWorker
-from assign_server.logs import fields, log
+from assign_core.result import Rows
+from assign_server.batching import DeviceWorker, use
 from assign_server.settings import Settings, StartupError
 
 _HEADS = [Head.preset(name) for name in ("yolov1", "yolov4", "yolov4-tiny", "yolov5")]
 _HEADS.append(Head.preset("yolov7", rule=SizeRatio(reach=1)))
+_UNUSABLE = (RuntimeError, AssertionError)  # the latter from a torch built without CUDA
 _TRIAL_LABELS = (250_000, 64_000, 16_000, 4_000, 1_000)
 
 
 def start_devices(
-    names: list[str], settings: Settings, limits: Limits, on_broken: Callable[[], None]
+    devices: dict[str, float], settings: Settings, limits: Limits, on_broken: Callable[[], None]
 ) -> list[DeviceWorker]:
-    optional = settings.device == settings.backend == "auto"
-    if names != ["cpu"] and not torch.cuda.is_available():
-        if not optional:
-            raise StartupError(f"torch {torch.__version__} cannot use CUDA here")
-        log.info("there is a GPU, but torch cannot use it", extra=fields(torch=torch.__version__))
-        return []
+    """`devices` gives the least work that each should get."""
     torch.set_num_threads(1)  # --workers is how a server uses more cores
     workers = []
-    for device in map(torch.device, names):
-        check(device)
-        least = break_even(device) if optional else 0
-        workers.append(DeviceWorker(device, settings, limits, least, on_broken))
+    for name, least in devices.items():
+        try:
+            check(torch.device(name))
+        except _UNUSABLE as error:
+            raise StartupError(f"torch {torch.__version__} cannot use {name}: {error}") from None
+        workers.append(DeviceWorker(torch.device(name), settings, limits, least, on_broken))
     return workers
+
+
+def trial(name: str) -> float | str:
+    """The least work at which a device beats the CPU kernel, or why it is of no use."""
+    try:
+        check(torch.device(name))
+        least = break_even(torch.device(name))
+    except _UNUSABLE as error:
+        return f"torch {torch.__version__} cannot use it: {error}"
+    return least if least < math.inf else "the CPU kernel was faster at every size"
 
 
 def edge_cases(layout: Layout, n: int = 300) -> Array:
@@ -55,6 +63,7 @@ def edge_cases(layout: Layout, n: int = 300) -> Array:
 
 
 def check(device: torch.device) -> None:
+    use(device)
     for head, collisions in product(_HEADS, POLICIES):
         layouts = [
             layout_for(head.replace(collisions=collisions, rescue=rescue), head.grids(size))
@@ -64,8 +73,9 @@ def check(device: torch.device) -> None:
         results = torch_yolo.run_many(batches, device, Limits())
         for (targets, layout), result in zip(batches, results, strict=True):
             expected = numba_yolo.run(targets, layout, Limits())
-            if not isinstance(result, Assignment) or not (
-                result.counts == expected.counts and np.array_equal(result.buffer, expected.buffer)
+            if not isinstance(result, Rows) or not (
+                result.counts == expected.counts
+                and all(map(np.array_equal, result.regions, expected.regions))
             ):
                 raise StartupError(
                     f"{device} differs from the CPU kernel under {head.rule} with "

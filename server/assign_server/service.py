@@ -115,6 +115,8 @@ class Service:
         respond = _stream_response if method == "AssignStream" else _unary_response
         try:
             reply, outcomes = await self._workers.answer(requests, ticket, respond)
+            if len(reply) >= LARGE_BYTES:  # a small request can have a large reply
+                self._admission.check(large=True, own=ticket)
         except (Unavailable, MemoryError) as error:
             reply, outcomes = respond([failure(error)] * len(requests))
         except asyncio.CancelledError:

@@ -29,8 +29,10 @@ _MULTIPROCESS = "PROMETHEUS_MULTIPROC_DIR"
 def serve(settings: Settings) -> int:
     """Serve until SIGTERM or SIGINT, and return the exit code. Raises StartupError."""
     logs.configure()
-    for number in (signal.SIGTERM, signal.SIGINT):  # until there is something to drain
-        signal.signal(number, lambda *_: sys.exit(0))
+    # Until a lone worker serves, it has nothing to tidy, and LLVM's callbacks swallow SystemExit.
+    leave = sys.exit if settings.workers > 1 else os._exit
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: leave(0))
     with ExitStack() as held:
         devices = devices_by_worker(settings)
         settings = preflight.checked(settings, held)

@@ -9,12 +9,11 @@ from grpc import StatusCode
 
 from assign_core import Assignment, InvalidInput, Limits
 from assign_core.checks import ROW_BYTES
-from assign_core.engine import runner
-from assign_core.rules import YoloRule
+from assign_core.result import Rows
 from assign_proto import codec
 from assign_proto.codec import Batch, Failure, Reply
-from assign_server import metrics
 from assign_server.admission import LARGE_BYTES, Admission, Ticket, Unavailable
+from assign_server.kernel import pairs, run_kernel
 from assign_server.logs import log
 
 if TYPE_CHECKING:
@@ -22,14 +21,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Answer: TypeAlias = Reply | Failure
-Stage: TypeAlias = Batch | Failure | tuple[Batch, Assignment]
+Stage: TypeAlias = Batch | Failure | tuple[Batch, Assignment | Rows]
 """A batch that is still to do, has failed, or was assigned on a device."""
 
 # Below these sizes, about a millisecond of work, the trip to a thread would cost too much.
 INLINE_BYTES, INLINE_PAIRS = 2**17, 50_000
-THREADS = 2  # one huge request leaves a thread for the others
-
-_ON_CPU = metrics.BATCHES.labels("cpu")
+LIGHT_PAIRS = 20_000_000  # some tens of milliseconds
 
 
 def failure(error: Exception) -> Failure:
@@ -42,16 +39,15 @@ def failure(error: Exception) -> Failure:
     return Failure(StatusCode.INTERNAL, "internal error; the server's log has it")
 
 
-def pairs(batch: Batch) -> int:
-    """Labels times anchors, which the work of a YOLO rule follows."""
-    return len(batch.targets) * sum(batch.layout.head.anchor_counts)
+class _Lane:
+    """Threads for one class of work, so that it never queues behind another."""
 
+    def __init__(self, threads: int) -> None:
+        self._threads = ThreadPoolExecutor(threads, "assign")
+        self.turn = asyncio.Semaphore(threads)
 
-def run_kernel(batch: Batch, limits: Limits) -> Assignment:
-    rule: type = type(batch.layout.head.rule)
-    result = runner("numba", rule)(batch.targets, batch.layout, limits)
-    _ON_CPU.inc()
-    return result
+    def run(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
 
 class Workers:
@@ -59,30 +55,28 @@ class Workers:
         self, limits: Limits, admission: Admission, devices: Sequence["DeviceWorker"]
     ) -> None:
         self._limits, self._admission, self._devices = limits, admission, devices
-        self._threads = ThreadPoolExecutor(THREADS, "assign")
-        self._turn = asyncio.Semaphore(THREADS)
+        self._light, self._heavy = _Lane(1), _Lane(2)
 
     async def answer(
         self, requests: Sequence[memoryview], ticket: Ticket, finish: Callable[[list[Answer]], T]
     ) -> T:
         """`finish` of the answers to serialized AssignRequests, called where they were made."""
-        if ticket.size <= INLINE_BYTES:
+        small = ticket.size <= INLINE_BYTES
+        if small:
             stages = self._decode(requests)
         else:
-            stages = await self._in_thread(lambda: self._decode(requests))
-        quick = _is_quick(stages)
+            stages = await self._heavy.run(lambda: self._decode(requests))
+        work = sum([pairs(stage) for stage in stages if isinstance(stage, Batch)])
         if self._devices:
             stages = await self._on_devices(stages, ticket)
-        if quick:
+        if work <= INLINE_PAIRS:
             return finish(self._replies(stages))
+        lane = self._light if small and work <= LIGHT_PAIRS else self._heavy
         # Waiting here, not in the executor's queue, lets the replies made meanwhile be counted.
-        async with self._turn:
-            if any(isinstance(stage, Batch) for stage in stages):
+        async with lane.turn:
+            if lane is self._heavy and any(isinstance(stage, Batch) for stage in stages):
                 self._admission.check(large=True, own=ticket)
-            return await self._in_thread(lambda: finish(self._replies(stages)))
-
-    def _in_thread(self, work: Callable[[], T]) -> "asyncio.Future[T]":
-        return asyncio.get_running_loop().run_in_executor(self._threads, work)
+            return await lane.run(lambda: finish(self._replies(stages)))
 
     def _decode(self, requests: Sequence[memoryview]) -> list[Stage]:
         stages: list[Stage] = []
@@ -104,7 +98,7 @@ class Workers:
                 return stage
             try:
                 # Results come back in their own time, so reserve the most that this can be.
-                most = ROW_BYTES * min(5 * pairs(stage), self._limits.max_rows)
+                most = ROW_BYTES * min(5 * int(pairs(stage)), self._limits.max_rows)
                 own = ticket if stage is stages[0] else None
                 self._admission.check(large=ticket.size + most >= LARGE_BYTES, own=own)
                 ticket.resize(ticket.size + most)
@@ -125,6 +119,7 @@ class Workers:
             try:
                 if size >= self._limits.max_reply_bytes:
                     raise Unavailable("this message's reply is full; send the batch again")
+                result: Assignment | Rows
                 if isinstance(stage, Batch):
                     batch, result = stage, run_kernel(stage, self._limits)
                 else:
@@ -134,13 +129,3 @@ class Workers:
             except Exception as error:
                 answers.append(failure(error))
         return answers
-
-
-def _is_quick(stages: list[Stage]) -> bool:
-    total = 0
-    for stage in stages:
-        if isinstance(stage, Batch):
-            if not isinstance(stage.layout.head.rule, YoloRule):  # one label can cover a whole grid
-                return False
-            total += pairs(stage)
-    return total <= INLINE_PAIRS
