@@ -1,12 +1,16 @@
 """The service on loopback against YOLOv5's build_targets in process."""
 
 import asyncio
+import os
+from contextlib import closing
 
 import grpc
 import numpy as np
+import psutil
 import torch
 
 from assign_client import AsyncClient, Client
+from assign_client.stream import Stream
 from assign_core import Head
 from assign_core.checks import host_targets
 from assign_core.layout import layout_for
@@ -38,7 +42,7 @@ def measure(workload, args, address):
     pairs = [(targets, SHAPES) for targets in arrays] * (1 if workload == "huge" else 4)
     loop, aio = asyncio.new_event_loop(), AsyncClient(address)
     channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-    with Client(address) as client, channel:
+    with Client(address) as client, channel, closing(Stream(address, client._options, 0)) as bare:
         call = unary(channel)
 
         def many(i):
@@ -49,6 +53,7 @@ def measure(workload, args, address):
         contenders = {
             "peer": lambda i: peer(preds, tensors[i]),
             "stream": lambda i: client.assign(arrays[i], SHAPES, HEAD).as_yolov5(),
+            "empty": lambda i: (bare.send(b""), bare.receive()),
             "many": many,
             "unary": lambda i: call(arrays[i], SHAPES, HEAD).as_yolov5(),
             "asyncio": lambda i: loop.run_until_complete(aio.assign(arrays[i], SHAPES, HEAD)),
@@ -59,18 +64,28 @@ def measure(workload, args, address):
     return times
 
 
+def pin(core):
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, {core})
+
+
 def main():
-    args = options(__doc__)
+    args = options(__doc__, pin={"action": "store_true", "help": "a core each, server and client"})
     torch.set_num_threads(1)
+    ours, *_, theirs = sorted(os.sched_getaffinity(0)) * 2
+    if args.pin:
+        pin(theirs)  # the server inherits it
     with running() as server:
+        if args.pin:
+            pin(ours)
         results = {name: measure(name, args, server.address) for name in args.workloads}
     header("Workload", "Peer", "`client.assign`", "`assign_many`", "Unary `Assign`", "asyncio")
     for workload, times in results.items():
         cells = (versus(times["peer"], times[x]) for x in ("stream", "many", "unary", "asyncio"))
         row(workload, duration(np.median(times["peer"])), *cells)
-    header("p50 / p99", "Peer", "`client.assign` (stream)", "Unary `Assign`")
+    header("p50 / p99", "Peer", "`client.assign` (stream)", "Unary `Assign`", "Empty message")
     for workload, times in results.items():
-        tails = (np.percentile(times[x], [50, 99]) for x in ("peer", "stream", "unary"))
+        tails = (np.percentile(times[x], [50, 99]) for x in ("peer", "stream", "unary", "empty"))
         row(workload, *(" / ".join(map(duration, tail)) for tail in tails))
 
 

@@ -39,12 +39,12 @@ def targets_for(rng, size, n, sides):
 
 def measure(case, rounds, client, secure, aio):
     head, size, n, sides = case
-    rng, count = np.random.default_rng(1), min(32, max(1, 200_000 // n))
+    rng, count = np.random.default_rng(1), min(32, max(3, 200_000 // n))
     arrays = [targets_for(rng, size, n, sides) for _ in range(count)]
     tensors, shapes = [torch.from_numpy(x) for x in arrays], head.grids(size)
     preds, peer = peers.predictions(head, shapes, 16), peers.build_targets(head)
     images, collate = torch.empty(1).expand(16, 3, *size), AssignCollate(tuple, head)
-    pairs = [(targets, shapes) for targets in arrays] * 2
+    pairs = [(targets, shapes) for targets in arrays] * (2 if count > 3 else 1)
     loop = asyncio.new_event_loop()
     calls = [
         lambda i: assign(arrays[i], shapes, head).as_yolov5(),
@@ -56,7 +56,7 @@ def measure(case, rounds, client, secure, aio):
         lambda i: secure.assign(arrays[i], shapes, head).as_yolov5(),
     ]
     contenders = {"peer": lambda i: peer(preds, tensors[i]), **dict(zip(NAMES, calls, strict=True))}
-    times = race(contenders, count, rounds if count > 1 else 3)
+    times = race(contenders, count, rounds if count > 3 else 2)
     times["Pipelined"] = times["Pipelined"][::count] / len(pairs)
     return duration(np.median(times["peer"])), *(versus(times["peer"], times[x]) for x in NAMES)
 

@@ -35,6 +35,7 @@ class Exchange:
 
     def __init__(self, pool: Pool, batches: Sequence[Batch]) -> None:
         self._pool, self._batches = pool, batches
+        self.labels = sum([len(batch.targets) for batch in batches])
         self._stream: Stream | None = None
         self._cancelled = False
 
@@ -82,7 +83,7 @@ class Exchange:
     def _answers(self) -> list[Assignment | Exception]:
         batches = self._batches
         stream = self._stream or self._send(batches)
-        retries = Retries(self._pool.options, sum([len(batch.targets) for batch in batches]))
+        retries = Retries(self._pool.options, self.labels)
         answers: dict[int, Assignment | Exception] = {}
         waiting = list(range(len(batches)))
         while not self._cancelled:

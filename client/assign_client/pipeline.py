@@ -13,6 +13,7 @@ from assign_proto.codec import Batch
 
 # A message costs as much as 1,000 labels, and larger ones fall out of the CPU's cache.
 MESSAGE_BATCHES, MESSAGE_LABELS = 8, 4000
+FLYING_LABELS = 200_000  # over 100 MB of replies; a server would refuse much more
 
 
 class Pipeline:
@@ -35,7 +36,8 @@ class Pipeline:
             self.flush()
         self._group.append(batch)
         self._given.append(targets)
-        return len(self._sent) >= self._pool.options.streams
+        flying = sum([exchange.labels for exchange, _ in self._sent])
+        return len(self._sent) >= self._pool.options.streams or flying >= FLYING_LABELS
 
     def flush(self) -> bool:
         """Send the batches that wait for company. True if there is anything to `pop`."""
