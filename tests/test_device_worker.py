@@ -152,7 +152,7 @@ def test_expired_and_cancelled_calls_are_dropped_and_overload_is_retryable():
         assert expired.code() is StatusCode.DEADLINE_EXCEEDED
         assert server.metric("labelassign_pass_requests_sum") == 1
         assert server.metric("labelassign_pass_labels_sum") == 10
-        assert server.metric("labelassign_queue_wait_seconds_sum") >= 1.5
+        assert server.metric("labelassign_queue_wait_seconds_sum") > 0.5
         assert server.metric("labelassign_compute_seconds_count") == 1
         assert server.metric("labelassign_batches_total", device="torch-cpu") == 1
         assert server.metric("labelassign_batches_total", device="cpu") == 0

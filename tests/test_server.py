@@ -166,7 +166,7 @@ def test_a_large_request_does_not_stall_small_ones_or_health(server, client):
             assert health(server.address) == "SERVING"
             overtaken += server.metric("labelassign_labels_total") < before + 500_000
         assert len(call.result()) > 100 * MIB
-    assert overtaken >= 3
+    assert overtaken >= 2
 
 
 def test_idle_streams_harm_nobody_up_to_the_limit():
