@@ -51,9 +51,9 @@ def main(script, log, *arguments):
         def __call__(self, predictions, given):
             assigned = []
 
-            def counting(*arguments):
+            def counting(*arguments, **keywords):
                 assigned.append(True)
-                return assign(*arguments)
+                return assign(*arguments, **keywords)
 
             self.build_targets._source.assign = counting
             loss, parts = super().__call__(predictions, given)
