@@ -152,6 +152,19 @@ def test_fail_above_counts_unmatched_and_unreadable_rows(folder, limit, code):
     assert json.loads(run("audit", ".", "--json", "--fail-above", limit, code=code).stdout)
 
 
+@pytest.mark.parametrize(("train", "code"), [("gone/images", 1), ("None", 0)])
+def test_fail_above_does_not_pass_with_a_split_missing(folder, train, code):
+    write(folder, {"val/labels/a.txt": BOX, "data.yaml": f"train: {train}\nval: val/images"})
+    result = run("audit", "data.yaml", "--fail-above", "90%", code=code)
+    assert ("missing split" in result.stderr) == bool(code)
+
+
+def test_classes_past_a_cfg_s_are_mentioned(folder):
+    cfg = "[net]\n[maxpool]\nstride=32\n[yolo]\nanchors=60,60\nnum=1\nclasses=1"
+    write(folder, {"m.cfg": cfg, "a.txt": BOX + "1 .5 .5 .1 .1"})
+    assert "rows past that: 1" in as_json("audit", "a.txt", "--model", "m.cfg")["notes"][-1]
+
+
 def test_options_change_the_head(folder):
     write(folder, {"a.txt": "0 .5 .5 .0046875 .0046875\n" * 2})
 
@@ -170,11 +183,20 @@ def test_plot_writes_a_picture_for_each_image(folder):
     assert all(ElementTree.parse(file).getroot().tag.endswith("svg") for file in files)
 
 
-def test_plot_never_overwrites_a_source_image(folder):
+@pytest.mark.parametrize("name", ["beach", "flock"])
+def test_plot_never_overwrites_a_source_image(folder, name):
     shutil.copytree(SAMPLE, "set")
-    run("plot", "set", "--image", "beach", "-o", "set/images/train/beach.png", code=2)
-    beach = "images/train/beach.png"
-    assert (folder / "set" / beach).read_bytes() == (SAMPLE / beach).read_bytes()
+    image = f"images/train/{name}.png"
+    run("plot", "set/labels/train/beach.txt", "-o", f"set/{image}", code=2)
+    assert (folder / "set" / image).read_bytes() == (SAMPLE / image).read_bytes()
+
+
+@pytest.mark.parametrize("file", ["a.png", "a.svg"])
+def test_plot_replaces_its_own_picture(folder, file):
+    run("plot", BEACH, "-o", file)
+    first = (folder / file).read_bytes()
+    run("plot", BEACH, "-o", file, "--model", "yolov1")
+    assert len((folder / file).read_bytes()) != len(first)
 
 
 class Page(HTMLParser):
@@ -239,6 +261,8 @@ def test_bad_input_ends_with_one_line(folder, command, arguments, cause):
         (["explain", BEACH, "--line", 99], "no label on line 99"),
         (["explain", SAMPLE, "--image", "harbour.png", "--line", 14], "look like pixels"),
         (["plot", SAMPLE, "-o", "one.png"], "holds one picture"),
+        (["plot", BEACH, "-o", "one.jpg"], "must end in .png or .svg"),
+        (["plot", BEACH, "-o", "one.png", "--format", "svg"], "must end in .svg"),
         (["assign", BEACH, "-o", "labels.txt"], "must end in .npz"),
         (["assign", BEACH, "--tls"], "go with --server"),
         (["audit", BEACH, "--report", BEACH / "r.html"], "beach.txt"),

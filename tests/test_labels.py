@@ -44,6 +44,8 @@ def assert_rows(dataset, rows):
         "0 0,5 0,5 0,1 0,1\n1;0,25;0,75;0,2;0,3\n",
         '"0",".5",".5",".1",".1"\n1\xa0.25 .75 .2 .3 # a comment\n',
         "class x_center y_center width height\n0 .5 .5 .1 .1\n1 .25 .75 .2 .3\n",
+        "Class ID X Y W H\n0 .5 .5 .1 .1\n1 .25 .75 .2 .3\n",
+        "Class ID,x,y,w,h,score\n0,.5,.5,.1,.1,.9\n1,.25,.75,.2,.3,.9\n",
         "0 .5 .5 .1 .1 .93\n1 .25 .75 .2 .3 .2\n",
         "0 .5 .5 .1 .1 .5 .5 2 0 0 0\n1 .25 .75 .2 .3 .3 .7 1\n",
         "0 .5 .5 .1 .1\n1 .15 .6 .35 .6 .35 .9\n",
@@ -88,6 +90,29 @@ def test_rows_under_a_header_of_other_columns_are_not_misread(root, header):
     assert_rows(dataset, CLEAN[:1])
     assert [p.line for p in dataset.problems] == [1, 2]
     assert "the header on line 1" in dataset.problems[1].cause
+
+
+@pytest.mark.parametrize("header", ["class conf x y w h", ",class,x,y,w,h", "id;class;x;y;w;h"])
+def test_rows_with_another_column_before_the_box_are_not_misread(root, header):
+    dataset = read_labels(write(root, {"a.txt": f"{header}\n0 1 .5 .5 .1 .2\n", "b.txt": BOX}))
+    assert_rows(dataset, CLEAN[:1])
+    assert [p.line for p in dataset.problems] == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.json", "data.yaml", "obj.data", "sizes.csv"])
+def test_another_encoding_of_other_files_is_named(root, name):
+    write(root, {"a.txt": BOX, name: "names".encode("utf-16")})
+    path, sizes = (root, root / name) if name == "sizes.csv" else (root / name, None)
+    with pytest.raises(InvalidInput, match=f"{name}: the text is not UTF-8"):
+        read_labels(path, sizes=sizes)
+
+
+def test_names_in_another_encoding_are_reported(root):
+    files = {"a.txt": BOX, "classes.txt": "cat\ndog".encode("utf-16")}
+    files["s.csv"] = "a,4,3\ncaf\xe9,4,3".encode("cp1252")
+    dataset = read_labels(write(root, files), sizes=root / "s.csv")
+    assert dataset.names == {}
+    assert ["not UTF-8" in problem.cause for problem in dataset.problems] == [True, True]
 
 
 def test_another_encoding_is_named(root):
@@ -196,6 +221,7 @@ def test_a_centre_just_off_the_image_is_read(root):
 
 def test_a_polygon_along_the_edge_is_not_taken_for_keypoints(root):
     assert_rows(read(root, "0 .2 .2 .4 .2 1 .6 1 1 .2 1"), [[0, 0.6, 0.6, 0.8, 0.8]])
+    assert_rows(read(root, "0 1 .5 .8 .5 .8 .7 1 .7"), [[0, 0.9, 0.6, 0.2, 0.2]])
 
 
 def test_task_or_kpt_shape_decides_on_2d_keypoints(root):
@@ -311,6 +337,13 @@ def test_voc(root):
     assert "1 label marked difficult: kept" in dataset.notes[1]
 
 
+def test_voc_names_follow_the_declared_ones(root):
+    text = voc(*(f"<name>{name}</name>{bndbox(1, 1, 5, 5)}" for name in ("Dog", "dgo")))
+    dataset = read_labels(write(root, {"a.xml": text, "classes.txt": "cat\ndog"}))
+    assert dataset.labels[:, 1].tolist() == [1, 2]
+    assert [(p.line, p.dropped) for p in dataset.problems] == [(3, False)]
+
+
 def test_voc_reads_no_other_file_through_an_entity(root):
     doctype = f'<!DOCTYPE a [<!ENTITY x SYSTEM "{(root / "other").as_uri()}">]>'
     files = {"other": "private", "a.xml": doctype + voc(f"<name>a&x;</name>{bndbox(1, 1, 5, 5)}")}
@@ -347,6 +380,8 @@ def test_sizes_come_from_headers_turned_upright(root):
         "a.b,1920,1080",
         "image width height\nA.B.txt 1920 1080",
         "image_id,file_name,img_h,img_w\n7,a.b.jpg,1080,1920",
+        "image,bbox_width,bbox_height,image_width,image_height\na.b.jpg,5,5,1920,1080",
+        "class_name,filename,width,height\ncat,a.b.jpg,1920,1080",
         "path,height_px,width_px\na.b.jpg,1080,1920",
         "\ufeffMy sizes\r\n\r\nHeight;Width;File name\r\n1.080;1.920;C:\\set\\a.b.JPG\r\n;;\r\n",
         'image\tw\th\n"a.b.png"\t1.92e3\t1080.0\n',

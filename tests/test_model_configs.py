@@ -206,6 +206,12 @@ def test_given_strides_need_no_known_layers(read, strides):
         assert read(text, strides=strides) == head.replace(strides=(16, 32))
 
 
+@pytest.mark.parametrize("strides", [(4, 8), (8, 4)])
+def test_given_strides_leave_masks_where_the_layers_put_them(read, strides):
+    swapped = CFG.replace("2,3", "x").replace("0,1", "2,3").replace("= x", "= 0,1")
+    assert read(swapped, strides=strides) == read(swapped) != CFG_HEAD
+
+
 def test_a_fractional_stride_gives_its_grid(read):
     for size in range(200, 300):
         assert read(DETECTION.replace("416", str(size))).grids((size, size)) == ((7, 7),)

@@ -29,6 +29,7 @@ PALETTE = (
 CENTRE, NEIGHBOUR, IGNORED, UNMATCHED = "#f07c00", "#ffd54a", "#b8b8d0", "#e0002a"
 ON_LEVEL, ELSEWHERE = "#10141a", "#77808c"
 DASHES = (0, (3, 1.5))
+MAKER = "labelassign plot"  # in each file's metadata
 CROWDED = 40  # labels; past this, panels grow and lines get thinner
 
 
@@ -67,10 +68,14 @@ def plot(dataset: Dataset, head: Head, image_size: ImageSize = 640, *, image: in
 
 
 def save(figure: "Figure", path: Path) -> None:
-    """As PNG or SVG, by the suffix."""
+    """As PNG or SVG, by the suffix. It replaces only its own, so never a data set's image."""
+    if path.exists():
+        with path.open("rb") as file:
+            if MAKER.encode() not in file.read(2048):
+                raise InvalidInput(f"{path} exists, and is not a picture that labelassign drew")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a file name in another script
-        figure.savefig(path)
+        figure.savefig(path, metadata={"Creator": MAKER})
 
 
 def file_names(dataset: Dataset) -> list[str]:

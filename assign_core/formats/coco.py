@@ -8,7 +8,7 @@ import numpy as np
 
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import SUPPORTED, Dataset, Problem, Progress, counted
-from assign_core.formats.files import read_text
+from assign_core.formats.files import checked_text
 from assign_core.formats.sizes import pixels
 
 ANNOTATIONS_A_STEP = 16_384
@@ -57,8 +57,9 @@ def read(path: Path, progress: Progress) -> Dataset:
 
 
 def _load(path: Path) -> tuple[list[Any], list[Any], list[Any]]:
+    text = checked_text(path)
     try:
-        data = json.loads(read_text(path), object_hook=_without_outlines)
+        data = json.loads(text, object_hook=_without_outlines)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{path} is not valid JSON: {error}; {SUPPORTED}") from None
     data = data if isinstance(data, dict) else {}

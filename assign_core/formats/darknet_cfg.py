@@ -123,10 +123,8 @@ def _anchored(
         _refuse_unsupported(head)
     table = shared("anchors", _table)
     masks = [_mask(head, len(table)) for head in heads]
-    if strides is None:
-        strides = _strides(layers)
-    elif config.opposed([[table[k] for k in mask] for mask in masks], strides):
-        strides = strides[::-1]
+    levels = [[table[k] for k in mask] for mask in masks]
+    strides = _strides(layers) if strides is None else _in_file_order(strides, layers, levels)
     if heads[0].kind == "region":  # its anchors are in cells
         table = [(w * strides[0], h * strides[0]) for w, h in table]
 
@@ -145,6 +143,18 @@ def _anchored(
             new_coords=shared("new_coords", lambda head: bool(head.number("new_coords", 0))),
         ),
     )
+
+
+def _in_file_order(
+    strides: Sequence[float], layers: Sequence[Section], levels: Sequence[Sizes]
+) -> Sequence[float]:
+    """The user's strides, by head. Only where the layers cannot tell do the anchors' sizes."""
+    opposed = config.opposed(levels, strides)
+    try:
+        order = config.finest_first(_strides(layers))
+    except InvalidInput:
+        return strides[::-1] if opposed else strides
+    return [sorted(strides)[order.index(head)] for head in range(len(order))]
 
 
 def _refuse_unsupported(head: Section) -> None:

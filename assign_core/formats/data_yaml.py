@@ -1,4 +1,4 @@
-"""What describes a YOLO data set: its data.yaml, or a file of class names."""
+"""What describes a YOLO data set: its data.yaml, darknet's obj.data, or a file of class names."""
 
 import math
 import os
@@ -12,9 +12,10 @@ import yaml
 from assign_core.checks import MAX_INDEX, count
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import SUPPORTED, Problem
-from assign_core.formats.files import NAMES_FILES, has_rows, label_folder, read_text, tails
+from assign_core.formats.files import NAMES_FILES, checked_text, has_rows, label_folder, tails
 
-SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".yaml", ".yml", ".data")
+USUAL_STEMS = ("data", "dataset", "obj")
 SPLITS = ("train", "val", "valid", "test")
 
 
@@ -27,15 +28,12 @@ class Description:
     root: str = ""  # the yaml's `path`
     splits: list[tuple[str, str]] = field(default_factory=list)  # (key, entry)
     problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def read(path: Path) -> Description:
-    try:
-        # Every scalar as text, or classes named "no" and "on" would become booleans.
-        data = yaml.load(read_text(path).replace("\xa0", " "), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InvalidInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    data = {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
+    text = checked_text(path).replace("\xa0", " ")
+    data = _darknet(path, text) if path.suffix.lower() == ".data" else _yaml(path, text)
     if "names" not in data and not any(key in data for key in SPLITS):
         raise InvalidInput(f"{path} has no train, val or names, so it is no data.yaml; {SUPPORTED}")
     try:
@@ -54,9 +52,33 @@ def read(path: Path) -> Description:
         ) from None
 
 
+def _yaml(path: Path, text: str) -> dict[str, Any]:
+    try:
+        # Every scalar as text, or classes named "no" and "on" would become booleans.
+        data = yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InvalidInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    return {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
+
+
+def _darknet(path: Path, text: str) -> dict[str, Any]:
+    """In a data.yaml's terms. Paths start at darknet's folder, which exports leave out."""
+    data = {}
+    for line in text.splitlines():
+        key, _, value = (part.strip() for part in line.partition("#")[0].partition("="))
+        if (key := key.lower()) == "classes":
+            data["nc"] = value
+        elif key in (*SPLITS, "names") and value:
+            value = value.replace("\\", "/")
+            options = (f"../{value}", value, os.path.basename(value), os.path.abspath(value))
+            data[key] = next((x for x in options if (path.parent / x).is_file()), value)
+    return data
+
+
 def _entries(value: Any) -> list[str]:
     values = value if isinstance(value, list) else [value]
-    return [os.fspath(v).replace("\\", "/") for v in values if v not in (None, "", "null", "~")]
+    empty = (None, "", "~", "null", "Null", "NULL", "None", "none")
+    return [os.fspath(v).replace("\\", "/") for v in values if v not in empty]
 
 
 def _names(names: Any, folder: Path) -> dict[int, str]:
@@ -67,7 +89,7 @@ def _names(names: Any, folder: Path) -> dict[int, str]:
 
 
 def _names_file(path: Path) -> dict[int, str]:
-    return dict(enumerate(filter(None, map(str.strip, read_text(path).splitlines()))))
+    return dict(enumerate(filter(None, map(str.strip, checked_text(path).splitlines()))))
 
 
 def near(folder: Path, first_label: Path) -> Description:
@@ -82,21 +104,28 @@ def near(folder: Path, first_label: Path) -> Description:
         if os.access(place, os.R_OK)
         for name in sorted(filter(_may_describe, os.listdir(place)))
     ]
-    problems = []
-    for file in (file for file in files if file.suffix.lower() in SUFFIXES):
-        usual = file.stem.lower() in ("data", "dataset")
+    ranked, problems = [], []
+    for file in filter(Path.is_file, files):
+        is_list = file.suffix.lower() not in SUFFIXES
+        usual = file.stem.lower() in USUAL_STEMS
+        if is_list and has_rows(file):
+            continue
         try:
-            described = read(file)
+            described = Description(str(file), _names_file(file)) if is_list else read(file)
         except (InvalidInput, OSError) as error:
-            if usual:  # any other YAML is about something else
+            if usual or is_list:  # any other YAML is about something else
                 problems.append(Problem(str(file), None, f"not used: {error}", dropped=False))
             continue
-        if usual or file.parent == folder or _covers(described, first_label):
-            return described
-    for file in files:
-        if NAMES_FILES.fullmatch(file.name) and file.is_file() and not has_rows(file):
-            return Description(str(file), _names_file(file), problems=problems)
-    return Description(problems=problems)
+        sure = usual or _covers(described, first_label)
+        if sure or is_list or (file.parent == folder and described.names):
+            ranked.append(((is_list, not sure), described))
+    if not ranked:
+        return Description(problems=problems)
+    best, *others = (described for _, described in sorted(ranked, key=lambda pair: pair[0]))
+    best.problems = problems
+    if rival := next((x for x in others if x.names and x.names != best.names), None):
+        best.notes.append(f"Class names are from {best.file}, not {rival.file}.")
+    return best
 
 
 def _may_describe(name: str) -> bool:
@@ -104,7 +133,7 @@ def _may_describe(name: str) -> bool:
 
 
 def _covers(described: Description, label: Path) -> bool:
-    """Whether a yaml further up is about this label file, and not another set's."""
+    """Whether a description is about this label file, and not another set's."""
     return any(label.resolve().is_relative_to(p.resolve()) for p in locate(described)[0])
 
 

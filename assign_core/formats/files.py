@@ -5,21 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from assign_core.errors import InvalidInput
+
 # Paths are plain strings here: with 100,000 files, pathlib would cost more than reading them.
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".mpo",
-    ".jfif",
-    ".gif",
-)
+_IMAGE_KINDS = "avif bmp dng gif heic jfif jpeg jpg mpo pfm png tif tiff webp"
+IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
 NAMES_FILES = re.compile(r"(_?classes|labels|labelmap)\.txt|[^.].*\.(names|labels)", re.IGNORECASE)
 NOT_LABELS = re.compile(r"(_?classes|labels|labelmap|requirements|licen[cs]e|readme(\..*)?)\.txt")
+NOT_UTF8 = "the text is not UTF-8; save the file as UTF-8"
 SKIPPED_FOLDERS = ("__MACOSX", "ImageSets")
 ROW = re.compile(r"(?:\d*[.,]\d+[^\w\n]+){3}\d*[.,]?\d")
 
@@ -28,6 +21,13 @@ def read_text(path: str | Path) -> str:
     # Unbuffered bytes: with small files, a text stream costs as much as the reading.
     with open(path, "rb", buffering=0) as file:
         return file.read().decode("utf-8", "replace").removeprefix("\N{BYTE ORDER MARK}")
+
+
+def checked_text(path: str | Path) -> str:
+    """For a file that is of no use unless all of it reads."""
+    if "\0" in (text := read_text(path)):
+        raise InvalidInput(f"{path}: {NOT_UTF8}")
+    return text
 
 
 def has_rows(path: str | Path) -> bool:
@@ -39,9 +39,17 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
+def listed(lines: list[str]) -> dict[int, str]:
+    """The entries of a list of paths, by line."""
+    entries = enumerate((line.strip(" \t\"',;").replace("\\", "/") for line in lines), 1)
+    return {line: entry for line, entry in entries if entry and entry[0] != "#"}
+
+
 def is_image_list(lines: list[str]) -> bool:
-    entries = filter(None, map(str.strip, lines))
-    return is_image(next(entries, "")) and all(map(is_image, entries))
+    """Whether most entries name an image, and none of the others is a YOLO row."""
+    entries = listed(lines).values()
+    others = [entry for entry in entries if not is_image(entry)]
+    return 2 * len(others) < len(entries) and not any(map(ROW.search, others))
 
 
 def stem(name: str) -> str:
@@ -97,12 +105,3 @@ def pictures_in(folder: str | None) -> dict[str, str]:
         return {}
     names = sorted(name for name in filter(is_image, os.listdir(folder or ".")) if name[0] != ".")
     return {stem(name): os.path.join(folder, name) for name in names}
-
-
-def pictures_for(folder: str) -> dict[str, str]:
-    """The image files, by stem, that the label files of a folder may describe."""
-    twins = [("labels", "images"), ("annotations", "images"), ("annotations", "JPEGImages")]
-    found = pictures_in(os.path.join(folder, "images"))
-    for old, new in twins:
-        found |= pictures_in(swap(folder, old, new))
-    return found | pictures_in(folder)

@@ -1,13 +1,12 @@
 """read_labels: from a path to a checked Dataset, whatever the format."""
 
 import os
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from assign_core.errors import InvalidInput
-from assign_core.formats import files, sources
+from assign_core.formats import image_files, sources
 from assign_core.formats.dataset import SUPPORTED, Dataset, Problem, Progress, silent
 
 
@@ -56,7 +55,7 @@ def _read(
         places, problems = data_yaml.locate(described) if described.splits else ([folder], [])
         if not places:
             raise InvalidInput(str(problems[0]))
-    suffix, found, notes = sources.label_files(path, places)
+    suffix, found, notes = sources.label_files(path, places, problems)
     described = described or data_yaml.near(folder, Path(found[0]))
     problems += described.problems
 
@@ -70,7 +69,7 @@ def _read(
         cause = dataset.problems[0] if dataset.problems else f"{path} has no images"
         raise InvalidInput(f"{cause}; {SUPPORTED}")
 
-    _find_pictures(dataset, images)
+    dataset.pictures = image_files.find(dataset, images)
     if table is not None:
         whole_set = suffix == ".txt" and (path.is_dir() or places != [path])
         beside = Path(table).resolve().parent == folder.resolve()
@@ -84,31 +83,8 @@ def _read(
     if suffix == ".txt":
         review.report_classes(dataset, described)
     dataset.problems = problems + sorted(dataset.problems, key=lambda p: (p.file, p.line or 0))
-    dataset.notes += notes + _assume_square(dataset)
+    dataset.notes += described.notes + notes + _assume_square(dataset)
     return dataset
-
-
-def _find_pictures(dataset: Dataset, folder: str | os.PathLike[str] | None) -> None:
-    if folder is not None:
-        os.listdir(folder)  # a missing folder is an error, not merely an empty one
-
-    @cache
-    def pictures(labels: str, subfolder: str) -> dict[str, str]:
-        if folder is not None:
-            return files.pictures_in(os.path.join(folder, subfolder)) or files.pictures_in(
-                os.fspath(folder)
-            )
-        found = files.pictures_for(os.path.join(labels, subfolder))
-        if dataset.files[0].lower().endswith(".json"):  # annotations/instances_val.json and val/
-            split = Path(dataset.files[0]).stem.rpartition("_")[2]
-            for parent in ("..", "../images"):
-                found = files.pictures_in(os.path.join(labels, parent, split, subfolder)) | found
-        return found
-
-    for i, (file, image) in enumerate(zip(dataset.files, dataset.images, strict=True)):
-        there = pictures(file.rpartition(os.sep)[0], image.rpartition("/")[0])
-        if there and (picture := there.get(image) or there.get(files.stem(image))):
-            dataset.pictures[i] = picture
 
 
 def _assume_square(dataset: Dataset) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from assign_core.errors import InvalidInput
-from assign_core.formats.files import read_text
+from assign_core.formats.files import checked_text
 from assign_core.head import Sizes
 
 File: TypeAlias = str | os.PathLike[str]
@@ -20,7 +20,7 @@ GIVE_STRIDES = "so the strides cannot be derived; pass strides=, or use Head.fro
 def opened(path: File) -> Iterator[str]:
     """The file's text. An InvalidInput from the block gets the file's name."""
     try:
-        text = read_text(os.fspath(path)).replace("\xa0", " ")  # as pasted from a web page
+        text = checked_text(os.fspath(path)).replace("\xa0", " ")  # as pasted from a web page
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None
     try:

@@ -15,11 +15,15 @@ from PIL import ExifTags, Image
 
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import Dataset, Problem, Progress, counted
-from assign_core.formats.files import read_text, stem
+from assign_core.formats.files import NOT_UTF8, checked_text, stem
 
 THOUSANDS = re.compile(r"(\d{1,2})[.,'\s](\d{3})(?:[.,]0+)?")
 # What a heading may hold, the surest first.
-HEADINGS = (("file|name|path", "image|img"), ("width", r"\bw\b"), ("height", r"\bh\b"))
+HEADINGS = (
+    ("file|path", "(image|img) ?name|^name$", "image|img", "name"),
+    (r"(image|img) ?w(idth)?\b", "^width$", "width", r"\bw\b"),
+    (r"(image|img) ?h(eight)?\b", "^height$", "height", r"\bh\b"),
+)
 
 
 def pixels(value: Any) -> float:
@@ -97,7 +101,7 @@ def _folders(name: str) -> set[str]:
 
 
 def _read_table(path: Path, problems: list[Problem]) -> tuple[list[str], Any]:
-    lines = read_text(path).splitlines()
+    lines = checked_text(path).splitlines()
     sample = "".join(lines[:20])
     delimiter = max("\t;|,", key=sample.count)
     delimiter = delimiter if delimiter in sample else " "
@@ -113,6 +117,8 @@ def _read_table(path: Path, problems: list[Problem]) -> tuple[list[str], Any]:
         if size[0] > 0 and size[1] > 0:
             names.append(row[name].strip())
             sizes.append(size)
+            if "\N{REPLACEMENT CHARACTER}" in row[name]:
+                problems.append(Problem(str(path), line, NOT_UTF8, dropped=False))
         elif "".join(row).strip():
             cause = f"{lines[line - 1]!r:.80} is not an image with a width and height in pixels"
             problems.append(Problem(str(path), line, cause, dropped=False))
@@ -124,7 +130,7 @@ def _read_table(path: Path, problems: list[Problem]) -> tuple[list[str], Any]:
 def _header(rows: list[list[str]]) -> tuple[int, list[int]]:
     """The first row of data, and the columns of image, width and height."""
     for line, row in enumerate(rows[:20]):
-        cells = [cell.lower().replace("_", " ") for cell in row]
+        cells = [cell.strip().lower().replace("_", " ") for cell in row]
         name, width, height = (
             [i for word in words for i, cell in enumerate(cells) if re.search(word, cell)]
             for words in HEADINGS

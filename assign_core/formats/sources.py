@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from assign_core.errors import InvalidInput
 from assign_core.formats import files
-from assign_core.formats.dataset import SUPPORTED, counted
+from assign_core.formats.dataset import SUPPORTED, Problem, counted
 
 FORMATS = {".txt": "YOLO txt", ".xml": "Pascal VOC XML", ".json": "COCO JSON"}
 SNIFFED = 200  # text files, to tell labels from notes
@@ -17,18 +17,27 @@ Found: TypeAlias = dict[str, list[str]]
 """Files by suffix."""
 
 
-def label_files(path: Path, sources: list[Path]) -> tuple[str, list[str], list[str]]:
-    """The suffix of the format to read, its files, and notes on what else lies there."""
+def label_files(
+    path: Path, sources: list[Path], problems: list[Problem]
+) -> tuple[str, list[str], list[str]]:
+    """The suffix of the format to read, its files, and notes on what else lies there.
+
+    sources: `path` itself, or the splits that it names. Bad lines of lists join `problems`.
+    """
     by_suffix: dict[str, dict[str, None]] = defaultdict(dict)
     notes: list[str] = []
     for source in sources:
-        there = _in_folder(source, notes) if source.is_dir() else _in_file(source, notes)
+        if source.is_dir():
+            there = _in_folder(source, notes)
+        else:
+            there = _in_file(source, problems, is_split=source != path)
         for suffix, found in there.items():
             by_suffix[suffix] |= dict.fromkeys(found)
         if not there:
             notes.append(f"{source} holds no label files.")
     if not by_suffix:
-        raise InvalidInput(f"{path} holds no label files; {SUPPORTED}")
+        cause = problems[0] if problems else f"{path} holds no label files"
+        raise InvalidInput(f"{cause}; {SUPPORTED}")
 
     suffix = _likeliest({suffix: list(found) for suffix, found in by_suffix.items()})
     found = list(by_suffix.pop(suffix))
@@ -54,29 +63,39 @@ def _likeliest(found: Found) -> str:
     return max(FORMATS, key=lambda suffix: (plausible[suffix], len(found.get(suffix, ()))))
 
 
-def _in_file(path: Path, notes: list[str]) -> Found:
+def _in_file(path: Path, problems: list[Problem], *, is_split: bool) -> Found:
     suffix = path.suffix.lower()
-    if suffix == ".data":  # darknet's, whose paths start at darknet's own folder
-        return _in_folder(path.parent, notes)
     if files.is_image(path.name):
         return {".txt": _labels_of([str(path)])}
     if suffix not in FORMATS:
         raise InvalidInput(f"{path} is in no known format; {SUPPORTED}")
-    if suffix == ".txt" and files.is_image_list(lines := files.read_text(path).splitlines()):
-        return {".txt": _labels_of(_listed_images(path, lines))}
+    if suffix == ".txt":
+        lines = (files.checked_text if is_split else files.read_text)(path).splitlines()
+        if is_split or files.is_image_list(lines):
+            images = _listed_images(path, lines, problems)
+            return {".txt": _labels_of(images)} if images else {}
     return {suffix: [str(path)]}
 
 
-def _listed_images(path: Path, lines: list[str]) -> list[str]:
-    """Entries start at the list's folder, the working folder, darknet's data/ or another disk."""
-    entries = [line.strip().replace("\\", "/") for line in lines if line.strip()]
-    first = entries[0]
-    starts = [(path.parent, ""), (Path(), ""), (path.parent, "data/")]
-    starts += [(path.parent, first.removesuffix(end)) for end in files.tails(first) if "/" in end]
-    for root, prefix in starts:
-        if os.path.isdir(files.label_folder(str((root / first.removeprefix(prefix)).parent))):
-            return [os.path.normpath(os.path.join(root, e.removeprefix(prefix))) for e in entries]
-    raise InvalidInput(f"{path} lists {first}, whose labels are in no folder here")
+def _listed_images(path: Path, lines: list[str], problems: list[Problem]) -> list[str]:
+    @cache
+    def place(folder: str) -> Path | None:
+        """Entries start at the list, the working folder, darknet's folder or another disk."""
+        here = path.parent
+        options = [here / folder, Path(folder), here / folder.removeprefix("data/")]
+        options += [here / ".." / folder, *(here / end for end in files.tails(folder))]
+        return next((p for p in options if os.path.isdir(files.label_folder(str(p)))), None)
+
+    images = []
+    for line, entry in files.listed(lines).items():
+        folder, slash, name = entry.rpartition("/")
+        if not files.is_image(name):
+            problems.append(Problem(str(path), line, f"{entry!r:.80} is no image", dropped=False))
+        elif found := place(folder + slash):
+            images.append(os.path.normpath(found / name))
+        else:
+            problems.append(Problem(str(path), line, f"{entry} has its labels in no folder here"))
+    return images
 
 
 def _labels_of(images: list[str]) -> list[str]:
@@ -116,7 +135,9 @@ def _in_listing(folder: str, names: list[str]) -> Found:
     if texts := found.get(".txt"):
         twin = files.pictures_in(files.swap(folder, "labels", "images"))
         pictures = twin or (files.pictures_in(folder) if len(texts) < len(names) else {})
-        unlabelled = pictures.keys() - {files.stem(name[:-4]) for name in texts} if pictures else ()
+        stems = {files.stem(name[:-4]) for name in texts} if pictures else set()
+        other_case = {name.casefold() for name in stems - pictures.keys()}
+        unlabelled = [name for name in pictures.keys() - stems if name.casefold() not in other_case]
         if len(unlabelled) < len(pictures) or "labels" in Path(folder.lower()).parts:
             found[".txt"] = sorted(texts + [name + ".txt" for name in unlabelled])
     return {suffix: [prefix + name for name in names] for suffix, names in found.items()}

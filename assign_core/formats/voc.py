@@ -43,11 +43,17 @@ def read(paths: list[str], known: dict[int, str], progress: Progress) -> Dataset
         files.append(file)
         sizes.append([pixels(root.findtext(f"size/{side}")) for side in ("width", "height")])
 
-    new = sorted(set(names) - set(known.values()))
+    index = {name.casefold(): cls for cls, name in known.items()}
+    index |= {name: cls for cls, name in known.items()}
+    new = sorted({name for name in names if name not in index and name.casefold() not in index})
     classes = known | dict(enumerate(new, max(known, default=-1) + 1))
-    index = {name: cls for cls, name in classes.items()}
+    index |= {name: cls for cls, name in classes.items()}
+    for row, name, line in zip(rows, names, lines, strict=True):
+        if known and name in new:
+            cause = f"the class {name!r:.60} is not among the declared names"
+            problems.append(Problem(files[row[0]], line, cause, dropped=False))
     labels = np.array(rows, np.float64).reshape(-1, 6)
-    labels[:, 1] = [index[name] for name in names]
+    labels[:, 1] = [index[name if name in index else name.casefold()] for name in names]
     notes = [f"{counted(parts, '<part>')} left out: parts are not labels."] if parts else []
     if difficult:
         notes.append(f"{counted(difficult, 'label')} marked difficult: kept.")

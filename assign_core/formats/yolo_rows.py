@@ -8,6 +8,7 @@ import numpy as np
 from assign_core.arrays import Array
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import counted
+from assign_core.formats.files import NOT_UTF8
 
 ROW = "a row is: class cx cy w h"
 SEPARATORS = re.compile(r"""["';|\N{BYTE ORDER MARK}]""")
@@ -25,10 +26,14 @@ class OtherColumns(InvalidInput):
     """A header of boxes in another form or order."""
 
 
+class LeadingColumns(OtherColumns):
+    """A header with several words before x. It misleads only over rows of more than five values."""
+
+
 def parse_row(row: str, classes: dict[str, int]) -> list[float] | None:
     """The numbers of a row as people and spreadsheets write it; None if it holds no label."""
     if "\0" in row:
-        raise InvalidInput("the text is not UTF-8; save the file as UTF-8")
+        raise InvalidInput(NOT_UTF8)
     fields = _fields(row)
     numbers: list[float] = []
     with suppress(ValueError):
@@ -53,6 +58,9 @@ def parse_row(row: str, classes: dict[str, int]) -> list[float] | None:
 
     columns = ["".join(parts) for parts in COLUMN.findall(" ".join(fields).lower())]
     if columns[:4] == ["x", "y", "w", "h"] or columns[:6] == ["x1", "y1", "x2", "y2", "x3", "y3"]:
+        before = COLUMN.split(row.lower())[0]
+        if (len(re.findall(r"[,;|\t]", before)) or len(before.split())) > 1:
+            raise LeadingColumns(f"{row!r:.60} has more columns than the class before the box")
         return None
     error = OtherColumns if len(columns) >= 4 else InvalidInput
     raise error(f"{row!r:.60} is not class cx cy w h; is it a title or a header?")
@@ -86,6 +94,8 @@ def as_boxes(values: Array, task: str | None) -> tuple[Array, Array, Array]:
             odd = bool(length % 2) and not spare  # which a bare polygon never is
             triples = values[:, 4 : 4 + 3 * keypoints].reshape(count, -1, 3)
             polygon = ~_are_keypoints(values[:, :4], triples, odd)
+            if length == 8:  # a rotated box on the image's edge is likelier than one scored point
+                polygon |= triples[:, 0, 2] != 2
             unclear = polygon & odd
         points = values[:, : length - length % 2].reshape(count, -1, 2)
         low, high = points.min(axis=1), points.max(axis=1)

@@ -13,7 +13,7 @@ from assign_core.errors import InvalidInput
 from assign_core.formats.data_yaml import Description
 from assign_core.formats.dataset import Dataset, Problem, Progress, counted
 from assign_core.formats.files import is_image_list, read_text
-from assign_core.formats.yolo_rows import OtherColumns, as_boxes, parse_row
+from assign_core.formats.yolo_rows import LeadingColumns, OtherColumns, as_boxes, parse_row
 
 TASKS = ("detect", "segment", "pose")
 FILES_A_STEP = 1024  # parsed together, so that NumPy does the work
@@ -46,12 +46,13 @@ class _Reader:
         line = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts) + 1
 
         labels, good = np.empty((len(rows), 6)), np.zeros(len(rows), bool)
+        long = good.copy()
         errors: dict[int, InvalidInput] = {}
         for at, values in _tables(rows, self.classes, errors):
             length = values.shape[1]
             boxes, polygon, unclear = as_boxes(values[:, 1:], self._task(length))
             labels[at] = np.column_stack([image[at], values[:, 0], boxes])
-            good[at] = ~unclear
+            good[at], long[at] = ~unclear, length > 5
             self.polygons += int((polygon & ~unclear).sum())
             self.scored += len(at) * (length == 6)
             for row in at[unclear]:
@@ -61,7 +62,9 @@ class _Reader:
                 )
         for row in [row for row, error in errors.items() if isinstance(error, OtherColumns)]:
             start, end = np.searchsorted(image, [image[row], image[row] + 1])
-            if not good[start:row].any():  # it heads the file, whose boxes would be misread
+            if isinstance(errors[row], LeadingColumns) and not long[row:end].any():
+                del errors[row]
+            elif not good[start:row].any():  # it heads the file, whose boxes would be misread
                 below = row + np.flatnonzero(good[row:end])
                 good[below] = False
                 cause = f"the header on line {line[row]} names other columns than class cx cy w h"

@@ -97,27 +97,27 @@ def explain(inputs: Inputs, image: str | None, line: int | None) -> None:
 @click.option(
     "-o", "--output", default="runs/plots", help="A folder; for one image, also a .png or .svg."
 )
-@click.option("--format", "suffix", type=click.Choice(["png", "svg"]), default="png")
-def plot(inputs: Inputs, names: tuple[str, ...], output: str, suffix: str) -> None:
+@click.option("--format", "suffix", type=click.Choice(["png", "svg"]), help="By default, png.")
+def plot(inputs: Inputs, names: tuple[str, ...], output: str, suffix: str | None) -> None:
     """Draw each image's assignment, with a panel for each level."""
     from assign_cli import output as show
     from assign_core import analysis
     from assign_core.analysis.pictures import file_names
+    from assign_core.formats.files import is_image
 
     head, dataset = inputs.head(), inputs.dataset()
     images = list(dict.fromkeys(map(dataset.find, names))) or list(range(len(dataset.images)))
-    if Path(output).suffix.lower() not in (".png", ".svg"):
+    if not is_image(output) and Path(output).suffix.lower() not in (".svg", ".pdf"):
         stems = file_names(dataset)
-        files = [os.path.join(output, f"{stems[i]}.{suffix}") for i in images]
+        files = [os.path.join(output, f"{stems[i]}.{suffix or 'png'}") for i in images]
     elif len(images) > 1:
         raise BadInput(f"{output} holds one picture, but there are {len(images):,}; use --image")
-    elif os.path.realpath(output) in map(os.path.realpath, dataset.pictures.values()):
-        raise BadInput(f"{output} is one of the data set's own images")
     else:
         files = [output]
+    suffixes = (f".{suffix}",) if suffix else (".png", ".svg")
     for image, file in show.track(list(zip(images, files, strict=True)), "Drawing"):
         figure = analysis.plot(dataset, head, inputs.img_size, image=image)
-        analysis.pictures.save(figure, _destination(file, ".png", ".svg"))
+        analysis.pictures.save(figure, _destination(file, *suffixes))
     if names:
         drawn = {dataset.files[i] for i in images}
         dataset.problems = [problem for problem in dataset.problems if problem.file in drawn]
@@ -143,6 +143,7 @@ def audit(inputs: Inputs, report: str | None, fail_above: Callable[[int], float]
     """
     from assign_cli import output as show
     from assign_core import analysis
+    from assign_core.formats import data_yaml
 
     file = _destination(report, ".html", ".htm") if report else None
     heads, dataset = inputs.heads(), inputs.dataset()
@@ -158,10 +159,15 @@ def audit(inputs: Inputs, report: str | None, fail_above: Callable[[int], float]
     else:
         show.audits(audits, inputs.path)
 
+    if fail_above is None:
+        return
+    for problem in dataset.problems:
+        if problem.dropped and problem.file.lower().endswith(data_yaml.SUFFIXES):
+            raise click.ClickException(f"--fail-above with a missing split: {problem.cause}")
     dropped = sum(problem.dropped for problem in dataset.problems)
     rows = len(dataset.labels) + dropped
     for name, result in audits.items():
-        if fail_above and len(result.unmatched) + dropped > fail_above(rows) + 1e-9:
+        if len(result.unmatched) + dropped > fail_above(rows) + 1e-9:
             raise click.ClickException(
                 f"under {name}, {len(result.unmatched):,} unmatched and {dropped:,} unreadable "
                 f"of {rows:,} rows are above --fail-above"

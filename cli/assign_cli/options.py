@@ -62,6 +62,10 @@ class Inputs:
                         model, *own, *self.img_size
                     )
                 )
+        for model in filter(_is_cfg, self.model):
+            classes = self._head(model, None).num_classes or math.inf
+            if past := int((dataset.labels[:, 1] >= classes).sum()):
+                dataset.notes.append(f"{model} has classes={classes}; rows past that: {past:,}.")
         return dataset
 
     def heads(self, read: Callable[..., "Head"] | None = None) -> dict[str, "Head"]:
@@ -96,10 +100,14 @@ class Inputs:
         return head.replace(rescue=self.rescue, collisions=self.collisions or head.collisions)
 
 
+def _is_cfg(model: str) -> bool:
+    return model.lower().endswith(".cfg")
+
+
 def _own_input(model: str) -> tuple[int, int] | None:
     from assign_core.formats import darknet_cfg
 
-    return darknet_cfg.input_size(model) if model.lower().endswith(".cfg") else None
+    return darknet_cfg.input_size(model) if _is_cfg(model) else None
 
 
 def image_size(text: str) -> tuple[int, int]:
