@@ -32,6 +32,10 @@ class Limits:
     max_labels: int = 500_000
     max_reply_bytes: int = 512 * 2**20
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, count(name, value, 2**53))
+
     @property
     def max_rows(self) -> int:
         return self.max_reply_bytes // ROW_BYTES
@@ -44,15 +48,13 @@ class Limits:
             )
 
     def check_rows(self, count: int) -> None:
+        """Rows count before collisions are settled, since settling them needs the memory."""
         if count * ROW_BYTES > self.max_reply_bytes:
             raise InvalidInput(
-                f"{count:,} rows would make a reply of {count * ROW_BYTES / 2**20:,.1f} MiB, past "
+                f"{count:,} rows could make a reply of {count * ROW_BYTES / 2**20:,.1f} MiB, past "
                 f"the limit of {self.max_reply_bytes / 2**20:g} MiB (max_reply_bytes); "
                 "split the batch"
             )
-
-
-DEFAULT_LIMITS = Limits()
 
 
 def number(name: str, value: Any, low: float, high: float) -> float:
@@ -74,6 +76,9 @@ def count(name: str, value: Any, high: int) -> int:
     if result < 1 or not result.is_integer():
         raise InvalidInput(f"{name} is {value}; it must be a positive whole number")
     return int(result)
+
+
+DEFAULT_LIMITS = Limits()
 
 
 def is_index(xp: Any, value: Array, highest: Array) -> Array:

@@ -78,6 +78,11 @@ def _checked(head: Head, shapes: Any, image_size: Any, batch_size: Any) -> Layou
     if len(image_size) != 2:
         raise InvalidInput(f"image_size is {image_size}; it must be (height, width)")
     height, width = (count("a side of image_size", side, MAX_INDEX) for side in image_size)
+    if _spans(head, grids, (width, height)) and not _spans(head, grids, (height, width)):
+        raise InvalidInput(
+            f"image_size is {height, width}, but the first grid is {grids[0]}; both must be "
+            "(height, width)"
+        )
     layout = Layout(head, grids, (height, width), min(batch_sizes, default=None))
     if not layout.spacings.all():
         raise InvalidInput(
@@ -101,6 +106,11 @@ def _grid(head: Head, level: int, shape: tuple[Any, ...]) -> tuple[int, int]:
         )
     height, width = (count(f"a side of the grid shapes[{level}]", s, MAX_CELLS) for s in shape)
     return height, width
+
+
+def _spans(head: Head, grids: tuple[tuple[int, int], ...], size: tuple[int, int]) -> bool:
+    """Whether the first grid covers an image of this size, to within a cell."""
+    return bool((abs(np.divide(size, head.strides[0]) - grids[0]) <= 1).all())
 
 
 def _check_order(head: Head, grids: tuple[tuple[int, int], ...]) -> None:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from assign_core import CenterCell, Head, InvalidInput, Limits, ShapeIoU, SizeRatio, assign
+from assign_core.backends import torch_yolo
 from tests.support import SHAPES, YOLOV5, assert_same, random_targets
 
 GOOD = [0, 0, 0.503, 0.503, 0.05, 0.05]
@@ -179,6 +180,42 @@ def test_limits_are_inclusive(backend):
         call(max_labels=9)
     with pytest.raises(InvalidInput, match="max_reply_bytes"):
         call(max_reply_bytes=210 * 48 - 1)
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_the_limit_counts_rows_before_collisions_are_settled(backend):
+    def call(rows):
+        head, limits = YOLOV5.replace(collisions="first"), Limits(max_reply_bytes=rows * 48)
+        return assign([GOOD] * 10, SHAPES, head, backend=backend, limits=limits)
+
+    assert call(210).counts.positives == [9, 9, 3]
+    with pytest.raises(InvalidInput, match="210 rows"):
+        call(209)
+
+
+def test_the_torch_backend_counts_a_large_batch_in_parts_before_it_refuses(monkeypatch):
+    sizes, whole = [], torch_yolo._Pass
+    monkeypatch.setattr(torch_yolo, "HOST_PAIRS", 9 * 16)
+    monkeypatch.setattr(
+        torch_yolo, "_Pass", lambda x, *rest: sizes.append(len(x)) or whole(x, *rest)
+    )
+    with pytest.raises(InvalidInput, match="420 rows"):
+        assign([GOOD] * 20, SHAPES, YOLOV5, backend="torch", limits=Limits(max_reply_bytes=48))
+    assert max(sizes) == 2
+    assert_same(*(assign([GOOD] * 20, SHAPES, YOLOV5, backend=x) for x in ("torch", "numba")))
+
+
+@pytest.mark.parametrize("value", [None, 0, 1.5, float("inf")])
+def test_a_limit_must_be_a_count(value):
+    with pytest.raises(InvalidInput, match="max_reply_bytes is"):
+        Limits(max_reply_bytes=value)
+
+
+@pytest.mark.parametrize("preset", ["yolov3", "atss"])
+def test_an_image_size_of_width_and_height_is_refused(any_assign, preset):
+    head = Head.preset(preset)
+    with pytest.raises(InvalidInput, match=r"must be \(height, width\)"):
+        any_assign([GOOD], head.grids((800, 1333)), head, image_size=(1333, 800))
 
 
 def peak_bytes(call):

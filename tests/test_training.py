@@ -242,6 +242,12 @@ def test_a_stale_result_with_its_targets_is_replaced_with_one_warning(consumer, 
     assert_all_identical(outputs, [use(predictions(), TARGETS)] * 2)
 
 
+def test_a_loader_s_result_is_held_to_the_loss_s_classes():
+    build_targets = BuildTargets(YOLOV5.replace(num_classes=1))
+    with pytest.raises(InvalidInput, match="num_classes is 1"):
+        build_targets(predictions(), (TARGETS, made_for()))
+
+
 def test_a_replaced_result_keeps_the_loaders_image_size():
     head, size = PRESETS["retinanet"], (100, 75)  # its grids suggest 104 x 80
     stale = made_for(head.replace(anchors=np.array(head.anchors) * 2), size)

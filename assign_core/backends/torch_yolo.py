@@ -32,6 +32,7 @@ from assign_core.result import Assignment, Counts, Regions, Rows, regions
 from assign_core.rules.yolo import STEPS, YOLO_RULES, cell, neighbours
 
 MAX_BATCHES = 512  # in a pass: a slot's key has ten bits for its batch
+HOST_PAIRS = 2**23  # labels times anchors: some hundreds of MB
 
 
 def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
@@ -41,7 +42,12 @@ def run(targets: Any, layout: Layout, limits: Limits) -> Assignment:
     else:
         labels = torch.tensor(host_targets(targets))
     limits.check_labels(len(labels))
-    one = _Pass(labels, _tables_on(layout, labels.device), None, [layout])
+    tables = _tables_on(layout, labels.device)
+    step = HOST_PAIRS // sum(layout.head.anchor_counts)
+    if labels.is_cpu and len(labels) > step:  # a GPU says when it has run out; the host may not
+        parts = (_Pass(part, tables, None, [layout]) for part in labels.split(step // 8))
+        limits.check_rows(sum(int(part.unsettled.sum()) for part in parts))
+    one = _Pass(labels, tables, None, [layout])
     (outcome,) = one.count([labels], limits)
     if isinstance(outcome, InvalidInput):
         raise outcome
@@ -151,7 +157,7 @@ class _Pass:
         self.centres = self.labels[2:4] * self.grids  # (L, 2, N)
         before, after = neighbours(torch, self.centres, self.grids, self.settings[t.REACH])
         groups = torch.cat([self.valid.expand(self.levels, 1, n), before, after], 1)  # (L, 5, N)
-        self.claims = groups[:, :, None] & self._by_level(fits)  # (L, 5, A, N)
+        self.claims = self.unsettled = groups[:, :, None] & self._by_level(fits)  # (L, 5, A, N)
         if (policy := int(host.settings[t.POLICY])) != KEEP:
             self._settle(policy, self._by_level(cost))
 
@@ -204,7 +210,10 @@ class _Pass:
         """The sizes of each batch's result, or its error. Refused batches leave the pass."""
         rows = self.claims.sum((1, 2), dtype=torch.int16)  # (L, N); at most 5 * 64
         self.unmatched = ~rows.any(0)
-        tally = torch.cat([rows, self.unmatched[None], self.valid[None]])
+        columns = [self.unmatched[None], self.valid[None], rows]
+        if self.unsettled is not self.claims:  # the limit is on these
+            columns.append(self.unsettled.sum((1, 2), dtype=torch.int16))
+        tally = torch.cat(columns)
         if self.owner is None:
             totals = tally.sum(1, keepdim=True)
         else:
@@ -212,13 +221,14 @@ class _Pass:
             totals.index_add_(1, self.owner, tally.long())
 
         outcomes: list[Counts | InvalidInput] = []
-        for (*positives, unmatched, valid), labels, layout, (start, end) in zip(
+        for (unmatched, valid, *sizes), labels, layout, (start, end) in zip(
             totals.T.tolist(), targets, self.layouts, _spans(targets), strict=True
         ):
             try:
                 if valid < len(labels):
                     refuse_targets(labels, layout.batch_size, layout.head.num_classes)
-                limits.check_rows(sum(positives))
+                limits.check_rows(sum(sizes[-self.levels :]))
+                positives = sizes[: self.levels]
                 outcomes.append(Counts(positives, [0] * self.levels, unmatched, len(labels)))
             except InvalidInput as error:
                 self.claims[..., start:end] = self.unmatched[start:end] = False

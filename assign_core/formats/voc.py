@@ -51,7 +51,7 @@ def read(paths: list[str], known: dict[int, str], progress: Progress) -> Dataset
     for row, name, line in zip(rows, names, lines, strict=True):
         if known and name in new:
             cause = f"the class {name!r:.60} is not among the declared names"
-            problems.append(Problem(files[row[0]], line, cause, dropped=False))
+            problems.append(Problem(files[int(row[0])], line, cause, dropped=False))
     labels = np.array(rows, np.float64).reshape(-1, 6)
     labels[:, 1] = [index[name if name in index else name.casefold()] for name in names]
     notes = [f"{counted(parts, '<part>')} left out: parts are not labels."] if parts else []

@@ -6,6 +6,7 @@ started, and multi-scale training resizes a batch after it was assigned.
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -92,6 +93,11 @@ def staleness(result: Assignment, targets: Any, wanted: Layout) -> str | None:
         return cause
     if targets is not None and len(targets) != result.counts.labels:
         return f"{result.counts.labels} labels, but targets has {len(targets)}"
+    classes = wanted.head.num_classes
+    if classes and (result.head.num_classes or math.inf) > classes:  # so not yet checked
+        _, _, _, _, tcls, _ = result.regions.indices
+        if len(tcls) and (highest := int(tcls.max())) >= classes:
+            return f"labels of class {highest}, but num_classes is {classes}"
     if wanted.batch_size is not None:
         images, exact = result.batch_size, result.layout.batch_size is not None
         if images > wanted.batch_size or (exact and images < wanted.batch_size):

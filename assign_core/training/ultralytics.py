@@ -28,6 +28,11 @@ def use_task_aligned(model: Any) -> None:
     if hasattr(model, "add_callback"):
         if _on_train_start not in model.callbacks["on_train_start"]:
             model.add_callback("on_train_start", _on_train_start)
+    elif isinstance(getattr(model, "args", None), dict):
+        raise InvalidInput(
+            "this network belongs to a YOLO object, whose train() builds a new one; pass that "
+            "object. To train it in your own loop, first set model.args = get_cfg()"
+        )
     else:
         _switch(model)
 

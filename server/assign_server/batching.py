@@ -22,7 +22,6 @@ from assign_server.logs import fields, log
 from assign_server.settings import Settings
 
 PASS_PAIRS = 2**22  # labels times anchors; a larger batch gets a pass to itself
-HOST_PAIRS = 2 * PASS_PAIRS
 
 
 def use(device: torch.device) -> None:
@@ -68,7 +67,7 @@ class DeviceWorker:
 
     def takes(self, batch: Batch) -> bool:
         # A pass needs memory for every pair. A GPU says when it has run out; the host may not.
-        most = HOST_PAIRS if self.device.type == "cpu" else math.inf
+        most = torch_yolo.HOST_PAIRS if self.device.type == "cpu" else math.inf
         yolo = isinstance(batch.layout.head.rule, YoloRule)
         return yolo and self.min_pairs <= pairs(batch) <= most
 

@@ -173,5 +173,7 @@ def test_the_probe_has_sides_that_only_newer_releases_raise():
 def test_wrong_arguments():
     with pytest.raises(InvalidInput, match="not str"):
         use_task_aligned("yolov8n.pt")
+    with pytest.raises(InvalidInput, match="pass that object"):
+        use_task_aligned(YOLO("yolov8n.yaml").model)
     with pytest.raises(InvalidInput, match=r"set model\.args"):
         use_task_aligned(ultralytics.nn.tasks.DetectionModel("yolov8n.yaml", verbose=False))
