@@ -151,9 +151,11 @@ def _claim(
 
 
 @helper
-def _take(values: Array, src: Array, out: Array) -> None:
+def _take(src: Array, first: Array, second: Array, out_first: Array, out_second: Array) -> None:
+    """Two columns a loop: one alone is slower, and so are all at once."""
     for row in range(len(src)):
-        out[row] = values[src[row]]
+        i = src[row]
+        out_first[row], out_second[row] = first[i], second[i]
 
 
 @helper
@@ -176,7 +178,7 @@ def _fill(
     tally: Array,
     buffer: Array,
 ) -> None:
-    """Work out each value once a label, then copy it to the rows a column at a time."""
+    """Work out each value once a label, then copy it to the rows, few columns at a time."""
     m, runs = tally[:-1].sum(), len(STEPS) * width
     labels, matched, run_sizes, src = _parts(work, n, len(grids) * runs)
     indices, tbox, anch, unmatched, images, _ = cut(buffer, m, tally[-1], n)
@@ -191,8 +193,7 @@ def _fill(
     classes = np.empty(n, np.int32)
     _copy(labels[0], images)
     _copy(labels[1], classes)
-    _take(images, src, b)
-    _take(classes, src, tcls)
+    _take(src, images, classes, b, tcls)
     _copy(src, columns[5])
 
     # [0] holds the centre cell, and [1] the current group's cell along the axis that it moves.
@@ -218,8 +219,7 @@ def _fill(
                     _place(labels[2 + axis], grids[level, axis], shift, cells[at], offsets[at])
             x, y = (int(STEPS[group, 0] != 0), 0), (int(STEPS[group, 1] != 0), 1)
             rows, tx, ty = src[start:end], offsets[x], offsets[y]
-            _take(cells[x], rows, gi[start:end])
-            _take(cells[y], rows, gj[start:end])
+            _take(rows, cells[x], cells[y], gi[start:end], gj[start:end])
             box, words = boxes[4 * start :], tbox[2 * start :]
             for row in range(len(rows)):
                 i = rows[row]

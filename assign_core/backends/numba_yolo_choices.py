@@ -63,13 +63,14 @@ def fitting_anchors(
     w: Array, h: Array, settings: Any, anchors: Array, levels: int, width: int
 ) -> Array:
     """(L, N) uint64: bit a says that anchor a fits the label."""
-    fits = np.zeros((levels, len(w)), uint64)
+    fits, fit = np.zeros((levels, len(w)), uint64), np.empty(len(w), np.uint32)
     for k in range(levels * width):
         anchor, bits, a = eight(anchors[k]), fits[k // width], uint64(k % width)
         if anchor[t.OWNED]:
             for i in range(len(w)):
-                fit, _ = _match(settings, anchor, w[i], h[i])
-                bits[i] |= uint64(fit & has_area(w[i], h[i])) << a
+                fit[i] = _match(settings, anchor, w[i], h[i])[0] & has_area(w[i], h[i])
+            for i in range(len(w)):  # in the same loop, 64-bit values would halve its vectors
+                bits[i] |= uint64(fit[i]) << a
 
     # First the rule's own best anchor, then the rescue of the labels that still have none.
     for rescue in range(2):
