@@ -8,8 +8,8 @@ from pathlib import Path
 from assign_core.errors import InvalidInput
 
 # Paths are plain strings here: with 100,000 files, pathlib would cost more than reading them.
-_IMAGE_KINDS = "avif bmp dng gif heic jfif jpeg jpg mpo pfm png tif tiff webp"
-IMAGE_SUFFIXES = tuple(f".{kind}" for kind in _IMAGE_KINDS.split())
+IMAGE_KINDS = {"jpg", "jpeg", "jfif", "mpo", "png", "bmp", "gif", "tif", "tiff", "webp"}
+IMAGE_KINDS |= {"avif", "dng", "heic", "pfm"}
 NAMES_FILES = re.compile(r"(_?classes|labels|labelmap)\.txt|[^.].*\.(names|labels)", re.IGNORECASE)
 NOT_LABELS = re.compile(r"(_?classes|labels|labelmap|requirements|licen[cs]e|readme(\..*)?)\.txt")
 NOT_UTF8 = "the text is not UTF-8; save the file as UTF-8"
@@ -36,7 +36,8 @@ def has_rows(path: str | Path) -> bool:
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    _, dot, kind = name.rpartition(".")
+    return kind.lower() in IMAGE_KINDS and bool(dot)
 
 
 def listed(lines: list[str]) -> dict[int, str]:
@@ -55,7 +56,7 @@ def is_image_list(lines: list[str]) -> bool:
 def stem(name: str) -> str:
     """An image's name without folders or an image suffix. Other dots are part of the name."""
     name = name.rpartition("/")[2].rpartition("\\")[2]
-    return name.rpartition(".")[0] if is_image(name) else name
+    return name.rpartition(".")[0] if "." in name and is_image(name) else name
 
 
 def walk(root: str) -> Iterator[tuple[str, list[str]]]:

@@ -57,7 +57,7 @@ def from_table(dataset: Dataset, path: Path, *, lists_images: bool) -> None:
     stems = list(map(stem, dataset.images))
     for name in exact.keys() - stems:
         loose[_loosely(name)] += exact[name]
-    chosen = np.full(len(dataset.images), -1)
+    picks = []
     for i, image in enumerate(dataset.images):
         rows = exact.get(stems[i]) or sorted(loose.get(_loosely(stems[i]), []))
         if len(rows) > 1:  # the same name in several splits: the most folders in common decide
@@ -66,8 +66,8 @@ def from_table(dataset: Dataset, path: Path, *, lists_images: bool) -> None:
             rows = [row for row in rows if common[row] == max(common.values())]
             if len(np.unique(sizes[rows], axis=0)) > 1:
                 raise InvalidInput(f"{path} gives {image} several sizes; add the images' folders")
-        if rows:
-            chosen[i] = rows[0]
+        picks.append(rows[0] if rows else -1)
+    chosen = np.array(picks)
     found = chosen >= 0
     if not found.any():
         raise InvalidInput(

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class _Reader:
         first = len(self.files)
         texts = [lines for file in files if (lines := self._lines(file)) is not None]
         counts = np.array([len(lines) for lines in texts], np.int64)
-        rows = [line.strip() for line in chain.from_iterable(texts)]
+        rows = list(map(str.strip, chain.from_iterable(texts)))
         image = np.repeat(np.arange(first, len(self.files)), counts)
         line = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts) + 1
 
@@ -115,10 +115,11 @@ def _tables(
     rows: list[str], classes: dict[str, int], errors: dict[int, InvalidInput]
 ) -> Iterator[tuple[Array, Array]]:
     """(positions, numbers) for the rows of each length. Unreadable rows go into `errors`."""
-    spaces = np.array([row.count(" ") if row else -1 for row in rows], np.int64)
+    spaces = np.fromiter(map(str.count, rows, repeat(" ")), np.int64, len(rows))
+    filled = np.fromiter(map(bool, rows), bool, len(rows))
     others: dict[int, dict[int, list[float]]] = defaultdict(dict)
-    for count in np.unique(spaces[spaces >= 0]):
-        at = np.flatnonzero(spaces == count)
+    for count in np.unique(spaces[filled]):
+        at = np.flatnonzero(filled & (spaces == count))
         positions = at.tolist()
         with suppress(ValueError):
             values = np.loadtxt([rows[i] for i in positions], ndmin=2, comments=None)
