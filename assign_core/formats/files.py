@@ -4,8 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from assign_core.errors import InvalidInput
+
+T = TypeVar("T")
 
 # Paths are plain strings here: with 100,000 files, pathlib would cost more than reading them.
 IMAGE_KINDS = {"jpg", "jpeg", "jfif", "mpo", "png", "bmp", "gif", "tif", "tiff", "webp"}
@@ -57,6 +60,11 @@ def stem(name: str) -> str:
     """An image's name without folders or an image suffix. Other dots are part of the name."""
     name = name.rpartition("/")[2].rpartition("\\")[2]
     return name.rpartition(".")[0] if "." in name and is_image(name) else name
+
+
+def with_folded(by_name: dict[str, T]) -> dict[str, T]:
+    """Also under each name's casefold, for a lookup that fails on the exact one."""
+    return {name.casefold(): value for name, value in by_name.items()} | by_name
 
 
 def walk(root: str) -> Iterator[tuple[str, list[str]]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import Dataset
-from assign_core.formats.files import pictures_in, stem, swap
+from assign_core.formats.files import pictures_in, stem, swap, with_folded
 
 TWINS = (("labels", "images"), ("annotations", "images"), ("annotations", "JPEGImages"))
 
@@ -32,8 +32,7 @@ def _paired(dataset: Dataset, look: Callable[[str, str], dict[str, str]]) -> dic
 
     @cache
     def pictures(labels: str, subfolder: str) -> dict[str, str]:
-        found = look(labels, subfolder)
-        return {name.casefold(): file for name, file in found.items()} | found
+        return with_folded(look(labels, subfolder))
 
     paired = {}
     for i, (file, image) in enumerate(zip(dataset.files, dataset.images, strict=True)):

@@ -79,12 +79,12 @@ def _in_file(path: Path, problems: list[Problem], *, is_split: bool) -> Found:
 
 def _listed_images(path: Path, lines: list[str], problems: list[Problem]) -> list[str]:
     @cache
-    def place(folder: str) -> Path | None:
+    def place(folder: str) -> str | None:
         """Entries start at the list, the working folder, darknet's folder or another disk."""
         here = path.parent
         options = [here / folder, Path(folder), here / folder.removeprefix("data/")]
         options += [here / ".." / folder, *(here / end for end in files.tails(folder))]
-        return next((p for p in options if os.path.isdir(files.label_folder(str(p)))), None)
+        return next((p for p in map(str, options) if os.path.isdir(files.label_folder(p))), None)
 
     images = []
     for line, entry in files.listed(lines).items():
@@ -92,7 +92,7 @@ def _listed_images(path: Path, lines: list[str], problems: list[Problem]) -> lis
         if not files.is_image(name):
             problems.append(Problem(str(path), line, f"{entry!r:.80} is no image", dropped=False))
         elif found := place(folder + slash):
-            images.append(os.path.normpath(found / name))
+            images.append(os.path.normpath(os.path.join(found, name)))
         else:
             problems.append(Problem(str(path), line, f"{entry} has its labels in no folder here"))
     return images

@@ -8,6 +8,7 @@ from lxml import etree
 
 from assign_core.errors import InvalidInput
 from assign_core.formats.dataset import Dataset, Problem, Progress, counted
+from assign_core.formats.files import with_folded
 from assign_core.formats.sizes import pixels
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -43,10 +44,9 @@ def read(paths: list[str], known: dict[int, str], progress: Progress) -> Dataset
         files.append(file)
         sizes.append([pixels(root.findtext(f"size/{side}")) for side in ("width", "height")])
 
-    index = {name.casefold(): cls for cls, name in known.items()}
-    index |= {name: cls for cls, name in known.items()}
-    new = sorted({name for name in names if name not in index and name.casefold() not in index})
-    classes = known | dict(enumerate(new, max(known, default=-1) + 1))
+    index = with_folded({name: cls for cls, name in known.items()})
+    new = {name for name in set(names) if name not in index and name.casefold() not in index}
+    classes = known | dict(enumerate(sorted(new), max(known, default=-1) + 1))
     index |= {name: cls for cls, name in classes.items()}
     for row, name, line in zip(rows, names, lines, strict=True):
         if known and name in new:

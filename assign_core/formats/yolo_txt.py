@@ -12,7 +12,7 @@ from assign_core.arrays import Array
 from assign_core.errors import InvalidInput
 from assign_core.formats.data_yaml import Description
 from assign_core.formats.dataset import Dataset, Problem, Progress, counted
-from assign_core.formats.files import is_image_list, read_text
+from assign_core.formats.files import is_image_list, read_text, with_folded
 from assign_core.formats.yolo_rows import LeadingColumns, OtherColumns, as_boxes, parse_row
 
 TASKS = ("detect", "segment", "pose")
@@ -30,8 +30,7 @@ def read(files: list[str], described: Description, task: str | None, progress: P
 class _Reader:
     def __init__(self, described: Description, task: str | None) -> None:
         self.described, self.task = described, task
-        self.classes = {name: cls for cls, name in described.names.items()}
-        self.classes = {name.casefold(): cls for name, cls in self.classes.items()} | self.classes
+        self.classes = with_folded({name: cls for cls, name in described.names.items()})
         self.files: list[str] = []
         self.labels, self.lines = [np.empty((0, 6))], [np.empty(0, np.int64)]
         self.problems: list[Problem] = []
@@ -46,7 +45,7 @@ class _Reader:
         line = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts) + 1
 
         labels, good = np.empty((len(rows), 6)), np.zeros(len(rows), bool)
-        long = good.copy()
+        long = np.zeros(len(rows), bool)
         errors: dict[int, InvalidInput] = {}
         for at, values in _tables(rows, self.classes, errors):
             length = values.shape[1]
