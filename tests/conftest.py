@@ -48,3 +48,9 @@ def any_assign(request):
     server = request.getfixturevalue("server" if request.param == "grpc" else "torch_server")
     with Client(server.address) as client:
         yield client.assign
+
+
+@pytest.fixture
+def root(tmp_path):
+    """A folder deep enough that no other test's data.yaml is near."""
+    return tmp_path / "set"

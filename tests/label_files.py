@@ -9,6 +9,7 @@ from tests.support import ROOT
 
 SAMPLE = ROOT / "examples/sample"
 BOX = "0 .5 .5 .1 .1\n"
+CLEAN = [[0, 0.5, 0.5, 0.1, 0.1], [1, 0.25, 0.75, 0.2, 0.3]]
 
 
 def write(root, files):
@@ -52,3 +53,7 @@ def in_memory(targets):
     names = [str(i) for i in range(int(labels[:, 0].max(initial=0)) + 1)]
     files = [f"{name}.txt" for name in names]
     return Dataset(names, files, np.ones((len(names), 2)), labels, np.arange(len(labels)) + 1)
+
+
+def assert_rows(dataset, rows):
+    np.testing.assert_allclose(dataset.labels[:, 1:], rows, atol=1e-9)

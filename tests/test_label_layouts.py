@@ -6,12 +6,7 @@ from PIL import Image
 
 from assign_core import InvalidInput
 from assign_core.formats import read_labels
-from tests.label_files import BOX, write
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "a" / "set"
+from tests.label_files import BOX, CLEAN, SAMPLE, assert_rows, coco, write
 
 
 def picture(path, width):
@@ -84,3 +79,86 @@ def test_letter_case_does_not_part_an_image_from_its_labels(root):
     dataset = read_labels(root)
     assert dataset.images == ["B", "b", "img_1"]
     np.testing.assert_array_equal(dataset.sizes[:, 0], [40, 30, 20])
+
+
+def test_a_labels_txt_with_rows_is_a_label_file(root):
+    dataset = read_labels(write(root, {"labels.txt": BOX}))
+    assert (dataset.images, dataset.names) == (["labels"], {})
+
+
+def test_a_broken_data_yaml_nearby_is_reported(root):
+    [problem] = read_labels(write(root, {"data.yaml": "names: [", "a.txt": BOX})).problems
+    assert "not valid YAML" in problem.cause
+
+
+def test_paths_from_another_machine(root):
+    files = {"train/labels/a.txt": BOX, "valid/labels/b.txt": BOX}
+    files["data.yaml"] = "train: /no/such/train/images\nval: val.txt"
+    files["val.txt"] = "C:\\set\\valid\\images\\b.jpg"
+    dataset = read_labels(write(root, files) / "data.yaml")
+    assert (dataset.images, len(dataset.labels)) == (["a", "b"], 2)
+    [problem] = dataset.problems
+    assert f"read {root / 'train/labels'} in its place" in problem.cause
+
+
+def test_images_pair_with_labels_in_other_spellings(root):
+    write(root, {"Labels/a.png.txt": BOX, "Images/.keep": ""})
+    Image.new("RGB", (40, 20)).save(root / "Images/a.png")
+    assert read_labels(root).sizes.tolist() == [[40, 20]]
+
+
+@pytest.mark.parametrize(
+    ("files", "note"),
+    [
+        ({"a.json": coco({"bbox": [90, 45, 20, 10]}), "info.txt": "v2"}, "Read as COCO JSON"),
+        ({"a.txt": BOX, "a.json": "{}", "b.json": "{}"}, "2 .json files left out"),
+        ({"train/labels/a.txt": BOX, "valid/b.txt": BOX}, "valid left out"),
+    ],
+)
+def test_stray_files_do_not_hide_the_labels(root, files, note):
+    dataset = read_labels(write(root, files))
+    assert_rows(dataset, CLEAN[:1])
+    assert note in dataset.notes[0]
+
+
+def test_only_well_known_names_are_not_labels(root):
+    files = {"LICENSE.txt": "MIT", "README.roboflow.txt": "Exported", "license_plate_1.txt": BOX}
+    dataset = read_labels(write(root, files))
+    assert (dataset.images, dataset.problems) == (["license_plate_1"], [])
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "train: train/images\nval: valid/images",
+        "train: ../train/images\nval: ../valid/images\ntest:",
+        "path: /no/such/place\ntrain: [train\\images, valid/images]\nval: train/images",
+        "train: train/images\nval: val.txt",
+    ],
+)
+def test_data_yaml_paths(root, description):
+    files = {"train/labels/a.txt": BOX, "valid/labels/b.txt": BOX, "other/labels/c.txt": BOX}
+    files |= {"val.txt": "./valid/images/b.jpg\n", "data.yaml": description + "\nnames: [no]"}
+    dataset = read_labels(write(root, files) / "data.yaml")
+    assert (dataset.images, dataset.names, dataset.problems) == (["a", "b"], {0: "no"}, [])
+
+
+def test_a_missing_split_is_reported(root):
+    files = {"labels/train/a.txt": BOX, "data.yaml": "train: images/train\nval: images/val"}
+    [problem] = read_labels(write(root, files) / "data.yaml").problems
+    assert "val is images/val, which does not exist" in problem.cause
+
+
+def test_another_set_s_yaml_further_up_is_ignored(root):
+    files = {"pets.yaml": "train: pets\nnames: [cat]", "pets/a.txt": BOX, "cars/a.txt": BOX}
+    assert read_labels(write(root, files) / "pets").names == {0: "cat"}
+    assert read_labels(root / "cars").names == {}
+
+
+def test_the_sample_reads_alike_by_every_path():
+    paths = (SAMPLE, SAMPLE / "data.yaml", SAMPLE / "labels", SAMPLE / "images")
+    first, *others = map(read_labels, paths)
+    assert (len(first.images), len(first.pictures), len(first.problems)) == (6, 6, 2)
+    for other in others:
+        np.testing.assert_array_equal(other.targets((640, 640)), first.targets((640, 640)))
+        assert other.names == first.names

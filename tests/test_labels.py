@@ -1,6 +1,5 @@
-"""The label readers."""
+"""The rows of YOLO txt, COCO JSON and VOC XML."""
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,23 +8,11 @@ from PIL import Image
 from assign_core import InvalidInput
 from assign_core.checks import valid_values
 from assign_core.formats import read_labels, yolo_txt
-from tests.label_files import BOX, SAMPLE, bndbox, coco, voc, write
-
-CLEAN = [[0, 0.5, 0.5, 0.1, 0.1], [1, 0.25, 0.75, 0.2, 0.3]]
-
-
-@pytest.fixture
-def root(tmp_path):
-    """A folder deep enough that no other test's data.yaml is near."""
-    return tmp_path / "set"
+from tests.label_files import BOX, CLEAN, assert_rows, bndbox, coco, voc, write
 
 
 def read(root, text, **options):
     return read_labels(write(root, {"a.txt": text}) / "a.txt", **options)
-
-
-def assert_rows(dataset, rows):
-    np.testing.assert_allclose(dataset.labels[:, 1:], rows, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -138,50 +125,10 @@ def test_awkward_class_names(root, names, file):
     assert_rows(read_labels(write(root, {file: "\n".join(names), "a.txt": rows})), CLEAN)
 
 
-def test_a_labels_txt_with_rows_is_a_label_file(root):
-    dataset = read_labels(write(root, {"labels.txt": BOX}))
-    assert (dataset.images, dataset.names) == (["labels"], {})
-
-
 def test_ids_past_nc_are_placed_even_if_they_have_names(root):
     files = {"data.yaml": "nc: 1\nnames: [a, b]", "a.txt": BOX + "1 .5 .5 .1 .1"}
     [problem] = read_labels(write(root, files)).problems
     assert f"past nc in 1 row, the first at {root / 'a.txt'}:2" in problem.cause
-
-
-def test_a_broken_data_yaml_nearby_is_reported(root):
-    [problem] = read_labels(write(root, {"data.yaml": "names: [", "a.txt": BOX})).problems
-    assert "not valid YAML" in problem.cause
-
-
-def test_paths_from_another_machine(root):
-    files = {"train/labels/a.txt": BOX, "valid/labels/b.txt": BOX}
-    files["data.yaml"] = "train: /no/such/train/images\nval: val.txt"
-    files["val.txt"] = "C:\\set\\valid\\images\\b.jpg"
-    dataset = read_labels(write(root, files) / "data.yaml")
-    assert (dataset.images, len(dataset.labels)) == (["a", "b"], 2)
-    [problem] = dataset.problems
-    assert f"read {root / 'train/labels'} in its place" in problem.cause
-
-
-def test_images_pair_with_labels_in_other_spellings(root):
-    write(root, {"Labels/a.png.txt": BOX, "Images/.keep": ""})
-    Image.new("RGB", (40, 20)).save(root / "Images/a.png")
-    assert read_labels(root).sizes.tolist() == [[40, 20]]
-
-
-@pytest.mark.parametrize(
-    ("files", "note"),
-    [
-        ({"a.json": coco({"bbox": [90, 45, 20, 10]}), "info.txt": "v2"}, "Read as COCO JSON"),
-        ({"a.txt": BOX, "a.json": "{}", "b.json": "{}"}, "2 .json files left out"),
-        ({"train/labels/a.txt": BOX, "valid/b.txt": BOX}, "valid left out"),
-    ],
-)
-def test_stray_files_do_not_hide_the_labels(root, files, note):
-    dataset = read_labels(write(root, files))
-    assert_rows(dataset, CLEAN[:1])
-    assert note in dataset.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -201,18 +148,6 @@ def test_voc_loses_no_box_to_nesting(root):
     text = voc(f"<name><!-- pet -->cat</name>{boxes}")
     text = text.replace("<object>", "<objects><object>").replace("</object>", "</object></objects>")
     assert_rows(read_labels(write(root, {"a.xml": text})), [CLEAN[0], [0, *CLEAN[1][1:]]])
-
-
-def test_round_thousands_are_read_unless_they_could_be_decimals(root):
-    files = {"a.txt": BOX, "b.txt": BOX, "s.csv": "a;4.000;3.000\nb;64.000;64.000"}
-    dataset = read_labels(write(root, files), sizes=root / "s.csv")
-    assert (dataset.sizes[0].tolist(), [p.line for p in dataset.problems]) == ([4000, 3000], [2])
-
-
-def test_a_sizes_file_may_have_lost_its_leading_zeros(root):
-    files = {"007.txt": BOX, "01.txt": BOX, "1.txt": BOX, "s.csv": "7,30,10\n1,20,10"}
-    sizes = read_labels(write(root, files), sizes=root / "s.csv").sizes
-    np.testing.assert_array_equal(sizes, [[30, 10], [np.nan] * 2, [20, 10]])
 
 
 def test_a_centre_just_off_the_image_is_read(root):
@@ -240,12 +175,6 @@ def test_classes_txt_names_the_classes(root):
     assert_rows(dataset, CLEAN)
 
 
-def test_only_well_known_names_are_not_labels(root):
-    files = {"LICENSE.txt": "MIT", "README.roboflow.txt": "Exported", "license_plate_1.txt": BOX}
-    dataset = read_labels(write(root, files))
-    assert (dataset.images, dataset.problems) == (["license_plate_1"], [])
-
-
 def test_a_duplicate_is_reported_with_both_lines_and_kept(root):
     dataset = read_labels(write(root, {"a.txt": BOX + "1 .5 .5 .1 .1\n" + BOX, "b.txt": BOX}))
     assert len(dataset.labels) == 4
@@ -269,34 +198,6 @@ def test_lines_and_images_hold_across_the_reader_s_steps(root, monkeypatch):
     assert dataset.images == list("01234")
     assert dataset.labels[:, :2].tolist() == [[i, i] for i in range(5)]
     assert dataset.lines.tolist() == [1, 2, 3, 4, 5]
-
-
-@pytest.mark.parametrize(
-    "description",
-    [
-        "train: train/images\nval: valid/images",
-        "train: ../train/images\nval: ../valid/images\ntest:",
-        "path: /no/such/place\ntrain: [train\\images, valid/images]\nval: train/images",
-        "train: train/images\nval: val.txt",
-    ],
-)
-def test_data_yaml_paths(root, description):
-    files = {"train/labels/a.txt": BOX, "valid/labels/b.txt": BOX, "other/labels/c.txt": BOX}
-    files |= {"val.txt": "./valid/images/b.jpg\n", "data.yaml": description + "\nnames: [no]"}
-    dataset = read_labels(write(root, files) / "data.yaml")
-    assert (dataset.images, dataset.names, dataset.problems) == (["a", "b"], {0: "no"}, [])
-
-
-def test_a_missing_split_is_reported(root):
-    files = {"labels/train/a.txt": BOX, "data.yaml": "train: images/train\nval: images/val"}
-    [problem] = read_labels(write(root, files) / "data.yaml").problems
-    assert "val is images/val, which does not exist" in problem.cause
-
-
-def test_another_set_s_yaml_further_up_is_ignored(root):
-    files = {"pets.yaml": "train: pets\nnames: [cat]", "pets/a.txt": BOX, "cars/a.txt": BOX}
-    assert read_labels(write(root, files) / "pets").names == {0: "cat"}
-    assert read_labels(root / "cars").names == {}
 
 
 def test_coco(root):
@@ -359,55 +260,6 @@ def test_voc_without_a_size_takes_the_image_s(root):
     assert_rows(read_labels(root), CLEAN[:1])
 
 
-def test_sizes_come_from_headers_turned_upright(root):
-    write(root, {f"labels/{name}.txt": BOX for name in "abd"} | {"images/d.png": "broken"})
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (40, 20)).save(root / "images/a.jpg", exif=exif)
-    for name in "bc":
-        Image.new("RGB", (40, 20)).save(root / f"images/{name}.png")
-    dataset = read_labels(root / "images")
-    np.testing.assert_array_equal(dataset.sizes, [[20, 40], [40, 20], [40, 20], [np.nan] * 2])
-    assert "1 image without a label file" in dataset.notes[0]
-    assert "Assuming square images for 1 of 4" in dataset.notes[1]
-    assert [p.file for p in dataset.problems] == [str(root / "images/d.png")]
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        "image,width,height\na.b.jpg,1920,1080\n",
-        "a.b,1920,1080",
-        "image width height\nA.B.txt 1920 1080",
-        "image_id,file_name,img_h,img_w\n7,a.b.jpg,1080,1920",
-        "image,bbox_width,bbox_height,image_width,image_height\na.b.jpg,5,5,1920,1080",
-        "class_name,filename,width,height\ncat,a.b.jpg,1920,1080",
-        "path,height_px,width_px\na.b.jpg,1080,1920",
-        "\ufeffMy sizes\r\n\r\nHeight;Width;File name\r\n1.080;1.920;C:\\set\\a.b.JPG\r\n;;\r\n",
-        'image\tw\th\n"a.b.png"\t1.92e3\t1080.0\n',
-    ],
-)
-def test_spellings_of_a_sizes_file(root, table):
-    dataset = read_labels(write(root, {"a.b.txt": BOX, "s.csv": table}), sizes=root / "s.csv")
-    assert (dataset.sizes.tolist(), dataset.problems) == ([[1920, 1080]], [])
-
-
-def test_equal_names_are_told_apart_by_their_folders(root):
-    table = "images/val/a.jpg,30,10\nimages/train/a.jpg,20,10\n"
-    write(root, {"labels/train/a.txt": BOX, "labels/val/a.txt": BOX, "s.csv": table})
-    dataset = read_labels(root, sizes=root / "s.csv")
-    assert dataset.sizes.tolist() == [[20, 10], [30, 10]]
-    assert dataset.find("images/val/a.jpg") == 1
-    with pytest.raises(InvalidInput, match="2 images are named 'a'"):
-        dataset.find("a")
-
-
-def test_letterbox_keeps_height_and_width_apart(root):
-    dataset = read_labels(write(root, {"a.json": coco({"bbox": [0, 0, 100, 50]})}))  # of 200 x 100
-    for size, pixels in [((640, 640), [160, 240, 320, 160]), ((100, 400), [150, 25, 100, 50])]:
-        np.testing.assert_allclose(dataset.targets(size)[0, 2:] * np.tile(size[::-1], 2), pixels)
-
-
 @pytest.mark.parametrize(
     "files",
     [
@@ -425,15 +277,6 @@ def test_another_format_names_what_is_supported(root, files):
     for path in (write(root, files), root / next(iter(files))):
         with pytest.raises(InvalidInput, match=r"YOLO txt.*COCO JSON and Pascal VOC XML"):
             read_labels(path)
-
-
-def test_the_sample_reads_alike_by_every_path():
-    paths = (SAMPLE, SAMPLE / "data.yaml", SAMPLE / "labels", SAMPLE / "images")
-    first, *others = map(read_labels, paths)
-    assert (len(first.images), len(first.pictures), len(first.problems)) == (6, 6, 2)
-    for other in others:
-        np.testing.assert_array_equal(other.targets((640, 640)), first.targets((640, 640)))
-        assert other.names == first.names
 
 
 _FIELDS = ["0", "1", "2", ".5", "0,5", "1e400", "-1", "nan", "x", ",", ";", "\t", '"', "#", "\0"]

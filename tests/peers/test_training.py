@@ -14,7 +14,8 @@ from assign_core.training import AssignCollate, BuildSegmentTargets, BuildTarget
 from benchmarks.yolov5_models import HYP, ComputeLoss, ComputeSegmentLoss, yolov5_model
 from tests.servers import wait_until
 from tests.support import random_targets
-from tests.test_training import assert_all_identical, never, predictions
+from tests.test_training import never
+from tests.training_inputs import assert_all_identical, predictions
 
 SIDES = st.integers(1, 5).map(lambda cells: 64 * cells)
 BATCHES = {"seed": st.integers(0, 10**6), "n": st.integers(0, 60), "size": st.tuples(SIDES, SIDES)}
